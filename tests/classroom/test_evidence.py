@@ -114,8 +114,12 @@ def test_a_file_that_a_cell_writes_can_be_imported(tmp_path, monkeypatch):
     assert graded(tmp_path / "evidence", *cells, CHECK)[SECTORS].score == 1
 
 
-def test_the_last_check_counts_and_another_labs_names_do_not(tmp_path):
-    assert graded(tmp_path / "a", RIGHT, CHECK, WRONG, CHECK)[SECTORS].status == "failed"
+def test_the_best_check_counts_and_another_labs_names_do_not(tmp_path):
+    further = f"for _ in range({2 * files.MOST_ANSWERS}):\n    {CHECK}"
+    mark = graded(tmp_path / "a", WRONG, CHECK, RIGHT, CHECK, WRONG, further)[SECTORS]
+    assert (mark.status, mark.answer, mark.cell) == ("passed", "sectors", 5)
+    mark = graded(tmp_path / "c", WRONG, CHECK, WRONG.replace("4", "5"), CHECK)[SECTORS]
+    assert "returns 5" in mark.reasons[0]
     assert graded(tmp_path / "b", RIGHT, lab="09")[SECTORS].status == "not started"
 
 

@@ -138,15 +138,20 @@ def test_code_is_shown_as_text_and_only_to_its_author_and_the_teacher(tmp_path):
 
 
 def test_the_code_of_an_answer_is_what_its_check_used():
-    def code(notebook, variants):
-        result = Result(Submission("a", "a", [notebook]), "graded", variants=variants)
+    def code(notebook, answer="", cell=0):
+        marks = {MATMUL: Mark("passed", 1, answer=answer, cell=cell)}
+        result = Result(Submission("a", "a", [notebook]), "graded", marks=marks)
         return answer_code(result, ASSIGNMENT)[MATMUL]
 
-    assert "later" not in code(work("alpha", "def kernel(C):\n    later"), {})
+    check, scored = f'wl.check("{MATMUL}", matmul)', len(work("alpha").code)
+    further = work("alpha", "def kernel(C):\n    later", check)
+    assert "later" not in code(further, "matmul", scored) and "later" in code(further)
     variant = "def variant_matmul(A, B, C):\n    pass"
-    assert variant in code(work("alpha", variant), {MATMUL: "a_transposed+relu"})
+    varied = work("alpha", variant, check.replace(" matmul", " variant_matmul"), check)
+    assert code(varied, "variant_matmul", scored + 2) == variant
+    assert code(work("alpha", variant), "variant_matmul") == variant
     solution = (ROOT / "solutions/07_coalescing.ipynb").read_bytes()
-    shown = code(read_notebook("07.ipynb", solution), {})
+    shown = code(read_notebook("07.ipynb", solution))
     assert "def coalesced_kernel" in shown and "def naive_kernel" not in shown
 
 

@@ -78,6 +78,10 @@ class Mark:
     """Of the compiled kernels, without names, comments or line numbers."""
     predicted_seconds: float | None = None
     """For a rung of the ladder that passes, at the leaderboard's size."""
+    answer: str = ""
+    """The expression that the scored check was given, as the student's process reports it."""
+    cell: int = 0
+    """The code cell of that check, from 1. It is 0 if the answer was checked at the end."""
 
 
 @dataclass(frozen=True)

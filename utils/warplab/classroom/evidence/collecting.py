@@ -71,9 +71,9 @@ class _Collection:
         self.sparing = Sparing()
         self.spared: set[str] = set()
         """The names that a statement which was left out would have bound or changed."""
-        self.is_settled: dict[Path, bool] = {}
-        self.functions: dict[str, list[object]] = {name: [] for name in paper.variants}
-        """For each variant, the names of the functions that were checked besides the handout's."""
+        self.is_settled: dict[tuple[str, str], bool] = {}
+        """By `_key`, as the last check left it."""
+        self.running: Statement | None = None
         self.asked_needs: str | None = None
         self.statements = [
             statement
@@ -139,7 +139,7 @@ class _Collection:
             return self._try(statement)
 
     def _try(self, statement: Statement) -> bool:
-        is_needed = statement in self.needed
+        self.running, is_needed = statement, statement in self.needed
         try:
             if not is_needed and not statement.is_definition and statement.reads & self.spared:
                 raise Spared
@@ -174,8 +174,9 @@ class _Collection:
     def check(self, exercise: str, answer: Any) -> _LateVerdict:
         """In place of wl.check."""
         is_set = exercise in self.paper.exercises
-        if is_set:
-            self._keep(exercise, answer)
+        if is_set and self.running:
+            written = (e for name, e in self.checks[self.running] if name in (exercise, ""))
+            self._keep(exercise, answer, next(map(ast.unparse, written), ""), self.running.cell)
 
         def judge() -> Verdict:
             found = self.paper.exercise(exercise) if is_set else find_exercise(exercise)
@@ -183,7 +184,8 @@ class _Collection:
 
         return _LateVerdict(judge, self.sparing)
 
-    def _keep(self, name: str, answer: Any, only_if_settled: bool = False) -> bool:
+    def _keep(self, name: str, answer: Any, expression: str, cell: int = 0) -> bool:
+        """Write the evidence, and say whether it is settled. With no cell, this is the end."""
         exercise, needs = self.paper.exercise(name), needs_of(name, self.asked_needs)
         if why_not_gradable(exercise):
             return False
@@ -191,39 +193,25 @@ class _Collection:
             self.setup(needs=needs)
         with self.sparing.needing(True):
             evidence, is_settled = gather(exercise, answer)
-        if only_if_settled and not is_settled:
-            return False
-        path = self._file_for(name, answer)
-        self.is_settled[path] = is_settled
-        data = files.to_bytes({"needs": needs, **evidence})
-        write_whole(path, data)
-        return True
+        self.is_settled[self._key(name, expression)] = is_settled
+        paths = [files.answer_file(self.folder, name, n) for n in range(files.MOST_ANSWERS)]
+        if cell or is_settled or not paths[0].exists():
+            data = files.to_bytes({"needs": needs, "answer": expression, "cell": cell, **evidence})
+            write_whole(next((path for path in paths if not path.exists()), paths[-1]), data)
+        return is_settled
 
-    def _file_for(self, name: str, answer: Any) -> Path:
-        if name not in self.paper.variants or answer is self.names.get(answer_name(name)):
-            return files.answer_file(self.folder, name)
-        seen, function = self.functions[name], getattr(answer, "__name__", None)
-        if function not in seen:
-            seen.append(function)
-        number = min(seen.index(function) + 1, files.MOST_ANSWERS - 1)
-        return files.answer_file(self.folder, name, number)
+    def _key(self, name: str, expression: str) -> tuple[str, str]:
+        """A check of the plain kernel says nothing of whether a variant has been checked."""
+        return name, expression if name in self.paper.variants else ""
 
     def _fall_back(self, name: str) -> None:
         """For a check that was deleted, never reached, or run above its answer's definition."""
-        is_variant = name in self.paper.variants
-        if not is_variant and self.is_settled.get(files.answer_file(self.folder, name)):
-            return
-        for expression in self.fallbacks[name]:
+        for expression in dict.fromkeys(map(ast.unparse, self.fallbacks[name])):
+            if self.is_settled.get(self._key(name, expression)):
+                continue
             with suppress(Exception, SystemExit), self.sparing.needing(True):
-                self._check_at_the_end(name, ast.unparse(expression))
-                if not is_variant:
+                if self._keep(name, eval(expression, self.names), expression):
+                    note = f"{name} was checked at the end, as `{expression}`."
+                    files.add_note(self.folder, note)
+                if name not in self.paper.variants:
                     return
-
-    def _check_at_the_end(self, name: str, expression: str) -> None:
-        answer = eval(expression, self.names)
-        path = self._file_for(name, answer)
-        # A file that this run did not write is from another notebook.
-        if self.is_settled.get(path, path.exists()):
-            return
-        if self._keep(name, answer, only_if_settled=path.exists()) and self.is_settled[path]:
-            files.add_note(self.folder, f"{name} was checked at the end, as `{expression}`.")

@@ -14,8 +14,8 @@ from warplab.writing import write_whole
 FORMAT_VERSION = 2
 MOST_BYTES = 32 * 2**20
 """For one exercise."""
-MOST_ANSWERS = 4
-"""For a variant, where each function that is checked has a file of its own."""
+MOST_ANSWERS = 16
+"""Each check of an exercise has a file of its own. Further checks replace the last file."""
 MOST_NOTES, LONGEST_NOTE = 20, 1000
 _NOTES, _LAST_WORDS = "notes.json", "last-words.json"
 

@@ -10,6 +10,7 @@ from warplab.classroom.evidence.lab_checks import emulate, needs_of
 from warplab.classroom.evidence.mistakes import mistake_in
 from warplab.classroom.paper import Paper
 from warplab.classroom.records import Mark
+from warplab.classroom.variants.cells import answer_name
 from warplab.course.verdict import Exercise, Verdict
 
 NO_ANSWER = (
@@ -23,43 +24,50 @@ def score(folder: Path, paper: Paper) -> Iterator[tuple[str, Mark]]:
     # A GPU that cannot be set up is the grader's fault, and must not pass for the student's.
     emulate(paper.gpu, None)
     for name in paper.exercises:
-        exercise = paper.exercise(name)
-        judged = _best_answer(exercise, folder, paper)
-        verdict = judged.verdict
-        mark = Mark(
-            verdict.status,
-            verdict.score,
-            tuple(verdict.reasons),
-            str(verdict._repr_html_()),
-            mistake_in(exercise, verdict),
-            judged.code_digest,
-            judged.predicted_seconds,
-        )
-        yield name, mark
+        yield name, _best_mark(paper.exercise(name), folder, paper)
 
 
-def _best_answer(exercise: Exercise, folder: Path, paper: Paper) -> Judged:
-    """A check of the plain kernel, which fails as a variant, must not cost the variant's points."""
-    count = files.MOST_ANSWERS if exercise.name in paper.variants else 1
-    first, *others = (files.answer_file(folder, exercise.name, number) for number in range(count))
-    best = _judge(exercise, first, paper)
-    for path in others:
-        if path.exists() and not best.verdict.passed:
-            both = best, _judge(exercise, path, paper)
-            best = max(both, key=lambda j: (j.verdict.score, j.verdict.status != "not started"))
-    return best
+def _best_mark(exercise: Exercise, folder: Path, paper: Paper) -> Mark:
+    """Of all its checks, so that a failed experiment never costs what was earned before it."""
+    first, *later = (files.answer_file(folder, exercise.name, n) for n in range(files.MOST_ANSWERS))
+    marks = []
+    for path in [*filter(Path.exists, reversed(later)), first]:
+        marks.append(_mark(exercise, path, paper))
+        if marks[-1].status == "passed":
+            break
+    # Among equals the latest is shown, but a plain kernel's failure says nothing of a variant.
+    own = answer_name(exercise.name) if exercise.name in paper.variants else None
+    return max(marks, key=lambda m: (m.score, m.status != "not started", m.answer == own))
 
 
-def _judge(exercise: Exercise, path: Path, paper: Paper) -> Judged:
+def _mark(exercise: Exercise, path: Path, paper: Paper) -> Mark:
+    judged, answer, cell = _judge(exercise, path, paper)
+    verdict = judged.verdict
+    return Mark(
+        verdict.status,
+        verdict.score,
+        tuple(verdict.reasons),
+        str(verdict._repr_html_()),
+        mistake_in(exercise, verdict),
+        judged.code_digest,
+        judged.predicted_seconds,
+        answer,
+        cell,
+    )
+
+
+def _judge(exercise: Exercise, path: Path, paper: Paper) -> tuple[Judged, str, int]:
+    """With the expression that was checked, and its cell."""
     if reason := why_not_gradable(exercise):
         text = f"This exercise cannot be graded, because {reason}."
-        return Judged(Verdict(exercise.name, "not started", [text]))
+        return Judged(Verdict(exercise.name, "not started", [text])), "", 0
     try:
         data = files.read(path)
-        claimed = files.from_bytes(data).get("needs")
-        emulate(paper.gpu, needs_of(exercise.name, claimed))
+        claims = files.from_bytes(data)
+        answer, cell = files.printable(str(claims["answer"]), 1000), int(claims["cell"])
+        emulate(paper.gpu, needs_of(exercise.name, claims.get("needs")))
     except FileNotFoundError:
-        return Judged(Verdict(exercise.name, "not started", [NO_ANSWER]))
+        return Judged(Verdict(exercise.name, "not started", [NO_ANSWER])), "", 0
     except Exception as fault:
-        return unreadable(exercise, fault)
-    return judge_evidence(exercise, data, timed=True)
+        return unreadable(exercise, fault), "", 0
+    return judge_evidence(exercise, data, timed=True), answer, cell

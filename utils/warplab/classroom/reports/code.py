@@ -6,18 +6,17 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 
 from warplab.classroom.assignment import Assignment
-from warplab.classroom.evidence.lab_checks import expression_of
 from warplab.classroom.evidence.statements import checks_in, globals_read
 from warplab.classroom.records import Result
 from warplab.classroom.reports.pages import tag
-from warplab.classroom.variants.cells import answer_name
 from warplab.views.markup import Html
 
 LONGEST_ANSWER, LONGEST_NOTEBOOK = 12_000, 100_000
 """In characters. Code past the second is not searched either."""
 _MAGIC = re.compile(r"^([ \t]*)(?:%%?time\b *|[%!].*)", re.M)
 
-_Source = tuple[ast.stmt, str]
+_Source = tuple[ast.stmt, str, int]
+"""A statement, its text and the number of its cell."""
 
 
 def code_block(text: str) -> Html:
@@ -35,26 +34,27 @@ def whole_code(result: Result) -> dict[str, str]:
 
 
 def answer_code(result: Result, assignment: Assignment) -> dict[str, str]:
-    """By exercise: the function that was checked, and the definitions that it uses."""
+    """By exercise: the function that was scored, and the definitions that it uses."""
     found = {}
     for notebook in result.submission.notebooks:
         sources = list(_statements(notebook.code))
-        checks: dict[str, list[tuple[int, set[str]]]] = {}
         definitions: dict[str, list[int]] = {}
-        for place, (node, text) in enumerate(sources):
-            for name, answer in checks_in(node) if "check" in text else ():
-                checks.setdefault(name, []).append((place, globals_read(answer)))
+        for place, (node, _, _) in enumerate(sources):
             for name in _defined_by(node):
                 definitions.setdefault(name, []).append(place)
         for name in assignment.labs.get(notebook.lab or "", ()):
-            is_variant = name in result.variants
-            usual = answer_name(name) if is_variant else expression_of(name) or ""
-            at_the_end = [(len(sources), set(re.findall(r"\w+", usual)))]
-            made = checks.get(name, [])
-            own = [check for check in made if usual in check[1]][-1:]
-            # As in scoring, a later check of the plain kernel does not replace a variant.
-            roots = [*(own or at_the_end), *made[-1:]] if is_variant else made[-1:] or at_the_end
-            places = {p for at, names in roots for p in _used(at, names, sources, definitions)}
+            mark = result.marks.get(name)
+            answer, cell = (mark.answer, mark.cell) if mark else ("", 0)
+            checks = [
+                (place, globals_read(given))
+                for place, (node, text, number) in enumerate(sources)
+                if "check" in text and (number == cell or not answer)
+                for checked, given in checks_in(node)
+                if checked == name and answer in ("", ast.unparse(given))
+            ]
+            end = sum(number <= cell for _, _, number in sources) if cell else len(sources)
+            at, names = checks[-1] if checks else (end, set(re.findall(r"\w+", answer)))
+            places = _used(at, names, sources, definitions)
             if text := "\n\n".join(sources[place][1] for place in sorted(places)):
                 found[name] = _shortened(text, LONGEST_ANSWER)
     return found
@@ -62,13 +62,14 @@ def answer_code(result: Result, assignment: Assignment) -> dict[str, str]:
 
 def _statements(cells: Sequence[str]) -> Iterator[_Source]:
     room = LONGEST_NOTEBOOK
-    for cell in cells:
+    for number, cell in enumerate(cells, 1):
         if len(cell) <= room and (body := _parsed(cell) or _parsed(_MAGIC.sub(r"\1", cell))):
             room -= len(cell)
             lines = re.split(r"\r\n?|\n", cell)
             for node in body:
                 first = min(each.lineno for each in [node, *getattr(node, "decorator_list", ())])
-                yield node, "\n".join(lines[first - 1 : node.end_lineno])[: LONGEST_ANSWER + 1]
+                text = "\n".join(lines[first - 1 : node.end_lineno])
+                yield node, text[: LONGEST_ANSWER + 1], number
 
 
 def _parsed(cell: str) -> list[ast.stmt]:
@@ -98,7 +99,7 @@ def _used(
         known = definitions.get(name, [])
         for place in set([each for each in known if each < limit][-1:] or known[-1:]) - places:
             places.add(place)
-            node, text = sources[place]
+            node, text, _ = sources[place]
             size += len(text)
             # A function reads its globals when it is called, and an assignment where it stands.
             limit = check if isinstance(node, ast.FunctionDef) else place
