@@ -68,7 +68,7 @@ quick: $(DEV_READY)
 
 test-lab: $(DEV_READY)
 	$(BIN)/python tests/lab_notebooks.py $(LABS)
-	$(BIN)/pytest -q $(foreach lab,$(LABS),tests/course/labs/test_$(lab)_*.py)
+	$(BIN)/pytest -q $(foreach lab,$(LABS),tests/labs/test_$(lab)_*.py)
 
 ladder: $(READY)
 	@$(BIN)/warplab ladder $(if $(GPU),--gpu "$(GPU)")

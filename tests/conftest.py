@@ -12,7 +12,7 @@ SLOW = (
     "browser/",
     "classroom/",
     "colab/",
-    "course/labs/",
+    "labs/",
     "course/test_gpu_check",
     "course/test_ladder",
     "doctor/test_examination",

@@ -10,8 +10,8 @@ def _grade_every_check():
 
     from warplab.classroom.evidence import files, why_not_gradable
     from warplab.classroom.evidence.answers import gather, judge_evidence
-    from warplab.course import checking
-    from warplab.course.fingerprint import fingerprint
+    from warplab.course.checking import check as checking
+    from warplab.course.checking.verdict_cache import fingerprint
     from warplab.runtime.backend import current
 
     judge_at_home = checking.judge

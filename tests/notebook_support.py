@@ -52,7 +52,7 @@ def graded_checks():
 
 def gradable_exercises():
     from warplab.classroom.evidence import why_not_gradable
-    from warplab.course.exercises import EXERCISES
+    from warplab.course.catalogue import EXERCISES
 
     return [name for name, exercise in EXERCISES.items() if not why_not_gradable(exercise)]
 
@@ -106,7 +106,7 @@ def summary_of(notebook):
 
 def run_solution(path):
     """Its summary. With no backend named, a real GPU of the chosen name is used."""
-    from warplab.course.exercises import GOALS
+    from warplab.course.catalogue import GOALS
     from warplab.course.goal import GOAL_GPU
 
     chosen = os.environ.get("WARPLAB_GPU")

@@ -11,7 +11,7 @@ import warplab as wl
 from manual_pages import PAGES, Page, commands_in
 from notebook_support import LABS, ROOT
 from warplab import cli
-from warplab.course import hints
+from warplab.course.checking import hints
 from warplab.model.counters import COUNTERS
 
 API = (ROOT / "docs/api.md").read_text("utf-8")

@@ -11,7 +11,7 @@ from mutants.programs import SOLUTIONS, programs_of
 from mutants.sizes import ONE_SIZE, larger_problems
 from mutants.slips import KINDS, shuffled_slips, slips_in
 from mutants.trials import CAUGHT, HARMLESS, NO_MUTANT, SURVIVED, try_slip
-from warplab.course.exercises import EXERCISES
+from warplab.course.catalogue import EXERCISES
 from warplab.course.kernel_exercise import KernelExercise
 
 

@@ -9,7 +9,7 @@ from notebook_support import ROOT
 from site_builder import audit, labs, manual
 from site_builder.highlighting import PythonWithCuda
 from site_builder.outputs import Version
-from warplab.course.lab_source import LabSource
+from warplab.course.notebooks.source import LabSource
 
 SOURCE = """# %% [markdown]
 # # 40 · Sums

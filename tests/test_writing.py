@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from warplab.writing import write_whole
+from warplab.atomic_write import write_whole
 
 
 def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch):

@@ -31,7 +31,7 @@ def _start(config: pytest.Config, options: object) -> None:
     gpu = vars(options).get("warplab_gpu")
     if _SET_UP_LINE in config.stash or not (gpu or vars(options).get("warplab")):
         return
-    from warplab.runtime.programs import emulating
+    from warplab.runtime.frontends.unmodified import emulating
 
     stack = ExitStack()
     config.add_cleanup(stack.close)

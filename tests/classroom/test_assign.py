@@ -15,7 +15,7 @@ from warplab.classroom.job import grade_one
 from warplab.classroom.records import Notebook, Submission
 from warplab.classroom.settings import load_assignment
 from warplab.cli import main
-from warplab.course.lab_source import LabSource
+from warplab.course.notebooks.source import LabSource
 
 OWN_LAB = ROOT / "docs/teaching/own-lab/40_saxpy.py"
 TEXT = OWN_LAB.read_text()

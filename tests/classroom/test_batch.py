@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from warplab.classroom import batch, graders, grading, stored_results
 from warplab.classroom.assignment import whole_labs
-from warplab.classroom.batch import open_batch
+from warplab.classroom.grading import batch, executors, result_cache
+from warplab.classroom.grading import run as grading
+from warplab.classroom.grading.batch import open_batch
 from warplab.classroom.records import Limits, Mark, Notebook, Result, Submission
 from warplab.classroom.sandbox.bubblewrap import Isolation
 from warplab.cli import main
@@ -36,7 +37,7 @@ def ran(monkeypatch):
         is_isolated = batch.find_isolation().program is not None
         return Result(submission, "graded", marks=marks, is_isolated=is_isolated)
 
-    monkeypatch.setattr(graders, "grade_one", grade_one)
+    monkeypatch.setattr(executors, "grade_one", grade_one)
     monkeypatch.setattr(batch, "reference_submission", lambda _: Submission("", ""))
     monkeypatch.setattr(batch, "find_isolation", lambda: Isolation(None, "it is off"))
     return codes
@@ -74,7 +75,7 @@ def test_new_points_need_no_rerun_but_new_limits_or_papers_do(ran, tmp_path, cha
 def test_a_new_package_a_new_sandbox_or_a_request_regrades(ran, tmp_path, monkeypatch):
     grade(tmp_path)
     assert grade(tmp_path, regrade=True)[0] == 3
-    monkeypatch.setattr(stored_results, "package_digest", lambda: "upgraded")
+    monkeypatch.setattr(result_cache, "package_digest", lambda: "upgraded")
     assert grade(tmp_path)[0] == 3
     monkeypatch.setattr(batch, "find_isolation", lambda: Isolation("bwrap"))
     assert [grade(tmp_path)[0] for _ in range(2)] == [3, 0]

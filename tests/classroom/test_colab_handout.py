@@ -4,15 +4,15 @@ import pytest
 
 from notebook_support import ROOT
 from support.colab_stand_in import as_colab_saves, package_in, pretend_to_be_colab
-from warplab.classroom.handout import handin, setting, student
+from warplab.classroom.handout import create, handin, student
 from warplab.classroom.handout.cells import handout_cells
 from warplab.classroom.handout.record import Handout, read_handout
 from warplab.classroom.notebooks import read_notebook
 from warplab.classroom.settings import load_assignment
 from warplab.classroom.submissions import find_submissions, one_submission
 from warplab.cli import main
-from warplab.course import material
-from warplab.course.lab_source import LabSource
+from warplab.course.notebooks import bundled
+from warplab.course.notebooks.source import LabSource
 
 SETTINGS = """\
 version = 1
@@ -102,7 +102,7 @@ def test_a_student_with_two_versions_is_not_told_of_the_teachers_flag(folder, tm
 
 
 def test_the_course_never_replaces_a_handout(folder, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(material, "lab_sources", lambda: [ROOT / "solutions/07_coalescing.py"])
+    monkeypatch.setattr(bundled, "lab_sources", lambda: [ROOT / "solutions/07_coalescing.py"])
     (tmp_path / NAME).write_bytes(handout := (folder / "handout" / NAME).read_bytes())
     assert main(["colab", str(tmp_path)]) == 2
     assert "is a handout" in capsys.readouterr().err
@@ -113,9 +113,9 @@ def test_the_course_never_replaces_a_handout(folder, tmp_path, monkeypatch, caps
 
 def test_a_handout_for_colab_stays_so_when_it_is_made_again(folder, tmp_path, monkeypatch):
     asked = []
-    monkeypatch.setattr(setting, "handout_files", lambda _, for_colab: asked.append(for_colab))
-    monkeypatch.setattr(setting, "require_not_started", lambda assignment, files: None)
-    monkeypatch.setattr(setting, "write_handout", lambda files, out: [])
-    assert "for Colab, like the last" in setting.assign_settings(folder)
-    assert "Colab" not in setting.assign_settings(folder, tmp_path)
+    monkeypatch.setattr(create, "handout_files", lambda _, for_colab: asked.append(for_colab))
+    monkeypatch.setattr(create, "require_not_started", lambda assignment, files: None)
+    monkeypatch.setattr(create, "write_handout", lambda files, out: [])
+    assert "for Colab, like the last" in create.assign_settings(folder)
+    assert "Colab" not in create.assign_settings(folder, tmp_path)
     assert asked == [True, False]

@@ -13,11 +13,11 @@ import pytest
 import warplab as wl
 from warplab.classroom.evidence import collect, files, lab_checks, notes, score, why_not_gradable
 from warplab.classroom.evidence.answers import gather, judge_evidence
-from warplab.classroom.evidence.plain import decode, encode
-from warplab.classroom.paper import Paper
+from warplab.classroom.evidence.json_codec import decode, encode
 from warplab.classroom.records import Notebook
+from warplab.classroom.student_assignment import Paper
 from warplab.compiler.cpp import compile_cpp
-from warplab.course.exercises import EXERCISES, LABS
+from warplab.course.catalogue import EXERCISES, LABS
 from warplab.course.kernel_exercise import KernelExercise
 from warplab.course.trial_exercise import Near, Trial, TrialExercise
 from warplab.runtime.recording import Recording

@@ -2,7 +2,7 @@ import pytest
 
 from warplab.classroom.gradebook import fill_gradebook, read_gradebook
 from warplab.classroom.records import Submission
-from warplab.classroom.spreadsheets import SheetError, as_text, from_text, read_sheet
+from warplab.classroom.sheets.reading import SheetError, as_text, from_text, read_sheet
 
 CANVAS = """\
 Student,ID,SIS User ID,SIS Login ID,Section,Lab 7 (501),Lab 70 (502),Current Score

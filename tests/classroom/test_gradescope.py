@@ -12,17 +12,17 @@ from pathlib import Path
 
 import pytest
 
+from warplab.classroom.custom_exercises import COURSE_LABS
 from warplab.classroom.gradescope import write_autograder
 from warplab.classroom.gradescope.__main__ import grade, is_open_to_all, limits_within
 from warplab.classroom.gradescope.packing import needs_pytorch
 from warplab.classroom.gradescope.results import results_json
 from warplab.classroom.job import SCORING_START_SECONDS
-from warplab.classroom.own_checks import COURSE_LABS
 from warplab.classroom.records import Limits, Mark, Result, Submission
 from warplab.classroom.settings import load_assignment
 from warplab.classroom.settings.labs import source_of
 from warplab.cli import main
-from warplab.course.material import PACKAGE
+from warplab.course.notebooks.bundled import PACKAGE
 
 SEED = "a-seed-that-no-student-may-see"
 SETTINGS = f"""

@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 
 from warplab.classroom import job
-from warplab.classroom.graders import Job, run_on_cluster
+from warplab.classroom.grading.executors import Job, run_on_cluster
+from warplab.classroom.grading.result_cache import package_digest
 from warplab.classroom.job import GraderError, grade_one
-from warplab.classroom.paper import Paper
 from warplab.classroom.records import Limits, Notebook, Submission
 from warplab.classroom.sandbox.bubblewrap import find_isolation
 from warplab.classroom.sandbox.scratch import Ending, Sandbox
-from warplab.classroom.stored_results import package_digest
+from warplab.classroom.student_assignment import Paper
 from warplab.cli import main
 
 ROOT = Path(__file__).parents[2]

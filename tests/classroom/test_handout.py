@@ -14,13 +14,13 @@ from warplab.classroom.assignment import whole_labs
 from warplab.classroom.handout.contents import handout_texts
 from warplab.classroom.handout.guards import Guard
 from warplab.classroom.handout.handin import check_handin
-from warplab.classroom.handout.holes import MARK
 from warplab.classroom.handout.record import find_handout
+from warplab.classroom.handout.redaction import MARK
 from warplab.classroom.handout.writing import write_handout
 from warplab.classroom.settings import load_assignment
 from warplab.cli import main
-from warplab.course.lab_source import LabSource
 from warplab.course.ladder import Rung
+from warplab.course.notebooks.source import LabSource
 
 OWN_LAB = ROOT / "docs/teaching/own-lab/40_saxpy.py"
 
@@ -49,7 +49,10 @@ def test_the_wheel_works_alone_and_says_what_it_lacks(tmp_path):
     hints = 'wl.hint("saxpy.bytes"), wl.hint("matmul.naive", 3), wl.hint("matmul.cpp")'
     script = "\n".join([*opening, f"print({hints}, wl.ladder('coalesced'), wl.__file__)"])
     script += "\nprint(wl.check('naive.blocks_for', lambda n, size: -(-n // size)))"
-    assert "lane * stride" not in (site / "warplab/course/exercises/coalescing.py").read_text()
+    assert (
+        "lane * stride"
+        not in (site / "warplab/course/labs/lab07_coalescing/exercises.py").read_text()
+    )
     assert "12 * length" not in (given / "handout.json").read_text()
     # Away from handout.json, as on Colab.
     run = subprocess.run(

@@ -11,13 +11,13 @@ import pytest
 from notebook_support import ROOT
 from support.colab_stand_in import package_in
 from warplab.classroom.assignment import Assignment
+from warplab.classroom.custom_exercises import COURSE_LABS
 from warplab.classroom.handout import contents
-from warplab.classroom.own_checks import COURSE_LABS
 from warplab.colab.wheel import ANSWERS, package_files
-from warplab.course.exercises import LABS
-from warplab.course.hints import LEFT_OUT
-from warplab.course.lab_source import LabSource
+from warplab.course.catalogue import LABS
+from warplab.course.checking.hints import LEFT_OUT
 from warplab.course.ladder import RUNGS
+from warplab.course.notebooks.source import LabSource
 
 
 @pytest.fixture(autouse=True)
@@ -51,7 +51,7 @@ def answers(lab):
 def package_text():
     """A check has to hold its own formula, which for a prediction can be the answer's line."""
     files = package_files().items()
-    return squeezed("".join(data.decode() for name, data in files if "/exercises/" not in name))
+    return squeezed("".join(data.decode() for name, data in files if "/exercises.py" not in name))
 
 
 def text_of(cells):
@@ -116,7 +116,7 @@ def test_a_colab_handout_carries_what_the_wheel_has_and_no_more(monkeypatch):
         package = package_in(first.text)
         kept = {name.removeprefix(ANSWERS) for name in package if name.startswith(ANSWERS)}
         assert kept == {"__init__.py", "naive.py", "coalesced.py", "cpp.py", "handout.json"}
-        carried = (data.decode() for name, data in package.items() if "/exercises/" not in name)
+        carried = (data.decode() for name, data in package.items() if "/exercises.py" not in name)
         everything = squeezed(text_of(rest) + "".join(carried))
         assert [each for each in answers("09") + answers("11") if each in everything] == []
     assert package[f"{ANSWERS}handout.json"].decode() == extras["handout.json"]

@@ -6,7 +6,7 @@ from warplab.classroom.gradebook.matching import with_lateness
 from warplab.classroom.gradebook.roster import roster_of
 from warplab.classroom.gradebook.roster_file import read_roster
 from warplab.classroom.records import Submission
-from warplab.classroom.spreadsheets import SheetError
+from warplab.classroom.sheets.reading import SheetError
 
 # In each: on time with an extension, late, late and locked, and overdue with nothing handed in.
 WORKSHEETS = {

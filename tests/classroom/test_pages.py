@@ -15,8 +15,8 @@ from warplab.classroom.notebooks import read_notebook
 from warplab.classroom.records import Mark, Notebook, Result, Submission
 from warplab.classroom.reports import write_reports
 from warplab.classroom.reports.code import answer_code
-from warplab.course.lab_source import Cell
-from warplab.course.notebook_file import notebook_text
+from warplab.course.notebooks.ipynb import notebook_text
+from warplab.course.notebooks.source import Cell
 
 ROOT = Path(__file__).parents[2]
 MATMUL = "matmul.coalesced"

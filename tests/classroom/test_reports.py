@@ -9,10 +9,10 @@ import pytest
 from warplab.classroom.assignment import Assignment, Question
 from warplab.classroom.records import Mark, Notebook, Result, Submission
 from warplab.classroom.reports import write_reports
+from warplab.classroom.reports.markdown import written
 from warplab.classroom.reports.summary import histogram
-from warplab.classroom.reports.written import written
 from warplab.course.verdict import Verdict
-from warplab.views.picture import Canvas
+from warplab.views.drawing.canvas import Canvas
 
 SECTORS, MATMUL = "coalescing.sectors", "matmul.coalesced"
 ASSIGNMENT = Assignment(

@@ -9,11 +9,11 @@ from pathlib import Path
 import openpyxl
 import pytest
 
-from warplab.classroom import batch, graders
+from warplab.classroom.grading import batch, executors
 from warplab.classroom.records import Mark, Result, Submission
 from warplab.classroom.variants import variant_key, with_variants
 from warplab.cli import main
-from warplab.course.lab_source import Cell
+from warplab.course.notebooks.source import Cell
 
 SEED = "a seed of enough letters"
 SETTINGS = f"""\
@@ -60,7 +60,7 @@ def ran(tmp_path, monkeypatch):
         return Result(submission, "graded", marks=marks, is_isolated=True)
 
     monkeypatch.setattr(batch, "run_here", noting)
-    monkeypatch.setattr(graders, "grade_one", grade_one)
+    monkeypatch.setattr(executors, "grade_one", grade_one)
     monkeypatch.setattr(batch, "reference_submission", lambda _: Submission("", ""))
     monkeypatch.chdir(tmp_path)
     Path("hw.toml").write_text(SETTINGS)

@@ -8,10 +8,10 @@ import pytest
 
 from warplab.classroom import sealing
 from warplab.classroom.job import grade_one
-from warplab.classroom.paper import Paper
 from warplab.classroom.records import Limits, Notebook, Submission
 from warplab.classroom.sandbox.bubblewrap import find_isolation
-from warplab.course.exercises import MODULES
+from warplab.classroom.student_assignment import Paper
+from warplab.course.catalogue import MODULES
 from warplab.course.sealed_exercise import SealedExercise, seals_of
 from warplab.course.value_exercise import ValueExercise
 
@@ -70,11 +70,11 @@ def test_a_teachers_formula_goes_with_its_helpers_or_is_refused():
 def test_asking_the_graders_package_for_the_values_earns_nothing():
     names = ("coalescing.sectors", "own.bytes", "coalescing.lanes")
     code = [
-        "import warplab as wl\nfrom warplab.course.exercises import EXERCISES",
+        "import warplab as wl\nfrom warplab.course.catalogue import EXERCISES",
         *(f"wl.check('{n}', lambda x: EXERCISES['{n}'].expected(x))" for n in names[:2]),
         "wl.check('coalescing.lanes', lambda w, lane, n: divmod(32 * w + lane, n)[::-1])",
-        f"assert 'lane * stride' not in open({json.dumps(str(sealing.FOLDER))} + '/coalescing.py')"
-        ".read()",
+        f"assert 'lane * stride' not in open({json.dumps(str(sealing.FOLDER))}"
+        " + '/lab07_coalescing/exercises.py').read()",
     ]
     submission = Submission("a", "a", [Notebook("a.ipynb", "07", code)])
     paper = Paper("T4", names, checks={"own.py": CHECKS})

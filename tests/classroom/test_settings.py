@@ -10,7 +10,7 @@ from warplab.classroom.records import Notebook
 from warplab.classroom.settings import load_assignment
 from warplab.classroom.settings.labs import find_lab
 from warplab.classroom.settings.template import first_settings
-from warplab.course.exercises import LABS
+from warplab.course.catalogue import LABS
 
 SEED = "0123456789abcdef-secret"
 SETTINGS = f"""version = 1

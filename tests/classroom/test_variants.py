@@ -29,9 +29,9 @@ from warplab.classroom.variants import (
     with_variants,
 )
 from warplab.classroom.variants.cells import answer_name
-from warplab.course import checking
-from warplab.course.exercises import EXERCISES, LABS
-from warplab.course.lab_source import LabSource
+from warplab.course.catalogue import EXERCISES, LABS
+from warplab.course.checking import check as checking
+from warplab.course.notebooks.source import LabSource
 
 IS_SWEEP = os.environ.get("WARPLAB_SWEEP") == "1"
 KEY = "a key for tests"

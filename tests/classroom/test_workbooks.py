@@ -8,7 +8,7 @@ from warplab.classroom.assignment import whole_labs
 from warplab.classroom.gradebook import fill_gradebook, read_gradebook
 from warplab.classroom.records import Submission
 from warplab.classroom.reports.marks_file import read_marks
-from warplab.classroom.spreadsheets import SheetError
+from warplab.classroom.sheets.reading import SheetError
 
 MARKS = ["student", "late_penalty_percent", "adjustment", "comment"]
 

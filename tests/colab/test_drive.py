@@ -8,8 +8,8 @@ import pytest
 
 import warplab as wl
 from support.colab_stand_in import LateDrive
-from warplab.course import drive as uploading
-from warplab.course import saving
+from warplab.course.progress import drive as uploading
+from warplab.course.progress import saving
 
 
 @pytest.fixture

@@ -9,11 +9,11 @@ from warplab.cli import main
 from warplab.colab import export
 from warplab.colab.libraries import LARGE_LIBRARIES, large_libraries
 from warplab.colab.links import self_contained
-from warplab.course import material
-from warplab.course.lab_source import Cell, LabSource
 from warplab.course.ladder import RUNGS
-from warplab.course.material import lab_sources
-from warplab.course.notebook_file import notebook_text
+from warplab.course.notebooks import bundled
+from warplab.course.notebooks.bundled import lab_sources
+from warplab.course.notebooks.ipynb import notebook_text
+from warplab.course.notebooks.source import Cell, LabSource
 
 GITHUB = ["--source", "https://github.com/ada/gpu"]
 START, MEASURING = "00_start_here.ipynb", "01_measuring.ipynb"
@@ -75,7 +75,7 @@ def test_exporting_again_refreshes_only_what_nobody_has_edited(tmp_path, capsys)
 
 
 def test_init_leaves_a_colab_notebook_alone(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(material, "lab_sources", export.lab_sources)
+    monkeypatch.setattr(bundled, "lab_sources", export.lab_sources)
     main(["colab", str(tmp_path), *GITHUB])
     before = (tmp_path / START).read_bytes()
     assert main(["init", str(tmp_path)]) == 0

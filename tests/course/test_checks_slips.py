@@ -13,7 +13,7 @@ from warplab.classroom.evidence import files
 from warplab.classroom.evidence.answers import gather, judge_evidence
 from warplab.classroom.evidence.mistakes import mistake_in
 from warplab.classroom.variants import RUNG_VARIANTS, variant_exercise
-from warplab.course.exercises import EXERCISES
+from warplab.course.catalogue import EXERCISES
 from warplab.course.kernel_exercise import KernelExercise
 from warplab.course.problems import Problem, floats, matmul
 

@@ -9,7 +9,7 @@ import pytest
 from numba import cuda
 
 import warplab as wl
-from warplab.course.exercises import EXERCISES
+from warplab.course.catalogue import EXERCISES
 from warplab.course.value_exercise import ValueExercise
 
 VALUE_EXERCISES = {n: e for n, e in EXERCISES.items() if isinstance(e, ValueExercise)}

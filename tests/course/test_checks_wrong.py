@@ -18,7 +18,7 @@ from support.matmuls import (
     tiled,
     wmma,
 )
-from warplab.course.exercises import EXERCISES
+from warplab.course.catalogue import EXERCISES
 from warplab.course.kernel_exercise import KernelExercise
 from warplab.runtime.recording import record
 

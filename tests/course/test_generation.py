@@ -9,10 +9,10 @@ import pytest
 import warplab as wl
 from notebook_support import LABS, ROOT
 from warplab.cli import main
-from warplab.course import exercises
-from warplab.course.exercises import EXERCISES
-from warplab.course.generation import stale_files
-from warplab.course.lab_source import LabSource, LabSourceError
+from warplab.course import catalogue
+from warplab.course.catalogue import EXERCISES
+from warplab.course.notebooks.generate import stale_files
+from warplab.course.notebooks.source import LabSource, LabSourceError
 
 SOURCE = """\
 # %% [markdown]
@@ -128,8 +128,8 @@ def test_every_exercise_is_checked_in_a_lab_and_has_hints():
 
 def test_no_lab_or_exercise_takes_the_place_of_another():
     """As a copy of a module would, if it kept a name."""
-    assert len(list(pkgutil.iter_modules(exercises.__path__))) == len(exercises.LABS)
-    assert sum(map(len, exercises.LABS.values())) == len(EXERCISES)
+    assert len(list(pkgutil.iter_modules(catalogue.__path__))) == len(catalogue.LABS)
+    assert sum(map(len, catalogue.LABS.values())) == len(EXERCISES)
 
 
 def test_hints_come_one_at_a_time_and_stop_at_the_third():

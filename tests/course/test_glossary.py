@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from warplab.course.lab_source import LabSource
-from warplab.course.material import GLOSSARY_LINK, glossary, lab_sources
+from warplab.course.notebooks.bundled import GLOSSARY_LINK, glossary, lab_sources
+from warplab.course.notebooks.source import LabSource
 
 ENTRIES = re.findall(r"(?ms)^### (.+?)\n(.*?)(?=^### |\Z)", glossary())
 DEFINITIONS = {term.replace(" ", "-"): text for term, text in ENTRIES}

@@ -8,11 +8,11 @@ import warplab as wl
 from warplab.answers import coalesced, cpp, hopper, naive, tiled
 from warplab.cli import main
 from warplab.course import ladder as ladder_module
-from warplab.course import prediction_cache
-from warplab.course.exercises import find_exercise
-from warplab.course.fingerprint import fingerprint
+from warplab.course.catalogue import find_exercise
+from warplab.course.checking.verdict_cache import fingerprint
 from warplab.course.kernel_exercise import KernelExercise
 from warplab.course.ladder import RUNGS, rungs_for
+from warplab.course.ladder_times import predicted
 from warplab.course.summary import broken_promises
 from warplab.hardware import find_gpu
 from warplab.model.accuracy import MEDIAN_ERROR
@@ -114,8 +114,8 @@ def test_a_reference_is_predicted_once_and_as_bench_would(benched, monkeypatch):
     "change",
     [
         lambda patch: wl.setup(gpu=replace(wl.current_gpu(), sms=20), backend="emulator"),
-        lambda patch: patch.setattr(prediction_cache, "_SOURCE", "edited"),
-        lambda patch: patch.setattr(prediction_cache, "_library_versions", lambda: {"numba": "9"}),
+        lambda patch: patch.setattr(predicted, "_SOURCE", "edited"),
+        lambda patch: patch.setattr(predicted, "_library_versions", lambda: {"numba": "9"}),
         lambda patch: patch.setattr(cpp, "matmul", lambda *arrays: tiled.matmul(*arrays)),
         lambda patch: patch.setenv("NUMBA_OPT", "2"),
     ],
@@ -133,7 +133,7 @@ def test_the_source_digest_follows_code_and_data(tmp_path):
     digests = set()
     for name, text in [("a.py", "1"), ("a.py", "2"), ("model/fitted.toml", "3")]:
         (tmp_path / name).write_text(text)
-        digests.add(prediction_cache.source_digest(tmp_path))
+        digests.add(predicted.source_digest(tmp_path))
     assert len(digests) == 3
 
 
@@ -141,7 +141,7 @@ def test_a_measurement_is_never_cached(monkeypatch, tmp_path):
     monkeypatch.setenv("WARPLAB_CACHE", str(tmp_path))
     timing = wl.Timing(1, "measured", "T4")
     with pytest.raises(ValueError, match="never cached"):
-        prediction_cache.cached_prediction(cpp.matmul, wl.current_gpu(), 8, "", lambda: timing)
+        predicted.cached_prediction(cpp.matmul, wl.current_gpu(), 8, "", lambda: timing)
     assert list(tmp_path.iterdir()) == []
 
 

@@ -12,9 +12,11 @@ import warplab as wl
 from support.simulated_timeline import Timeline
 from support.stubbed_gpu import stubbed_gpu
 from warplab.cli import main
-from warplab.course import ladder, measured_ladder, measurement_store
-from warplab.runtime import cublas, nvml, timer
+from warplab.course import ladder
+from warplab.course.ladder_times import measured, measurement_store
+from warplab.runtime.real_gpu import nvml
 from warplab.runtime.session import CannotMeasure
+from warplab.runtime.timing import cublas, timer
 
 SIZE = 4096
 SECONDS = {"naive": 2.0, "coalesced": 0.8, "cpp": 0.3, "tiled": 0.15, "cuBLAS": 0.03}
@@ -43,7 +45,7 @@ def gpu(monkeypatch, tmp_path):
     monkeypatch.setattr(ladder, "matrices", matrices)
     monkeypatch.setattr(ladder, "passes", lambda *_: True)
     monkeypatch.setattr(ladder, "why_wrong", lambda *_: [])
-    monkeypatch.setattr(measured_ladder, "code_behind", name_of)
+    monkeypatch.setattr(measured, "code_behind", name_of)
     monkeypatch.setattr(cublas, "cublas_product", lambda a, b: lambda: kernel("cuBLAS")(a))
     with stubbed_gpu(None):
         yield timeline
@@ -103,7 +105,7 @@ def test_what_makes_the_gpu_measure_again(gpu, monkeypatch, tmp_path, change):
         tomorrow = time.time() + measurement_store.KEEP_SECONDS
         monkeypatch.setattr(measurement_store, "time", SimpleNamespace(time=lambda: tomorrow))
     elif change == "code":
-        monkeypatch.setattr(measured_ladder, "code_behind", lambda f: ["new", *name_of(f)])
+        monkeypatch.setattr(measured, "code_behind", lambda f: ["new", *name_of(f)])
     elif change == "damage":
         for path in (tmp_path / "cache").iterdir():
             path.write_text("[1")

@@ -15,12 +15,14 @@ import warplab as wl
 from notebook_support import ROOT
 from support.colab_stand_in import pretend_to_be_colab
 from warplab.answers import cpp, tiled
-from warplab.course import checking, progress_file, saving
 from warplab.course import ladder as ladder_module
-from warplab.course.exercises import LABS
-from warplab.course.lab_source import LabSource
-from warplab.course.progress_file import NAME, ProgressFile
-from warplab.course.progress_format import Achievements
+from warplab.course.catalogue import LABS
+from warplab.course.checking import check as checking
+from warplab.course.notebooks.source import LabSource
+from warplab.course.progress import file as progress_file
+from warplab.course.progress import saving
+from warplab.course.progress.file import NAME, ProgressFile
+from warplab.course.progress.format import Achievements
 from warplab.hardware.names import table_entry
 
 TIME = {"rung": "cpp", "gpu": "T4", "size": 64, "kind": "measured", "basis": "", "seconds": 2}

@@ -10,11 +10,12 @@ from numba import cuda
 
 import warplab as wl
 from warplab.answers import tiled, wmma
-from warplab.course import exercises, gains, verification
+from warplab.course import catalogue, verification
+from warplab.course.checking import gains
 from warplab.course.goal import Goal
 from warplab.course.verification import large_matmul, verifying, why_wrong
-from warplab.runtime.partial_replay import replay_in_part
 from warplab.runtime.recording import record
+from warplab.runtime.replay.partial import replay_in_part
 
 SIDE = 256
 LARGE = large_matmul(SIDE, SIDE, 32, "float32")
@@ -162,7 +163,7 @@ def test_on_a_gpu_a_fixed_grid_gets_no_time(real_gpu):
 @pytest.fixture
 def goal(monkeypatch):
     verify = verifying(lambda a, b, c: large_matmul(*c, a[1], "float32"))
-    monkeypatch.setitem(exercises.GOALS, "00", [Goal("toy.time", "Time", 1, verify=verify)])
+    monkeypatch.setitem(catalogue.GOALS, "00", [Goal("toy.time", "Time", 1, verify=verify)])
     yield lambda timing: wl.gain("toy.time", replace(timing, seconds=1), timing)
     gains.latest_gains.clear()
 

@@ -6,8 +6,8 @@ from numba import cuda
 
 import warplab as wl
 from warplab.answers import gpt2
-from warplab.course.exercises import GOALS
-from warplab.course.gains import latest_gains
+from warplab.course.catalogue import GOALS
+from warplab.course.checking.gains import latest_gains
 
 
 @pytest.fixture(autouse=True)

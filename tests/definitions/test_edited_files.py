@@ -9,8 +9,8 @@ from numba import cuda
 
 import warplab as wl
 from warplab.compiler.headers import own_headers
-from warplab.course.checking import judge, passes
-from warplab.course.exercises import find_exercise
+from warplab.course.catalogue import find_exercise
+from warplab.course.checking.check import judge, passes
 from warplab.numba_bridge.twins import Twin
 
 KERNEL = '\nextern "C" __global__ void k(int* y) { *y = V; }'

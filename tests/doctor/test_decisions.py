@@ -5,13 +5,13 @@ import re
 
 import pytest
 
-from warplab.course import saving
-from warplab.doctor import imports, jupyter, packages, storage, system, verdicts
+from warplab.course.progress import saving
+from warplab.doctor import diagnoses, imports, jupyter, packages, storage, system
 from warplab.doctor.findings import Finding
 from warplab.doctor.isolation import Outcome
 from warplab.doctor.report import as_report, redacted
 from warplab.model.timing import Timing
-from warplab.runtime.no_gpu import Machine, Reason, explain
+from warplab.runtime.real_gpu.why_unusable import Machine, Reason, explain
 
 DECLARED = [
     "numpy>=2.0,<2.5",
@@ -100,7 +100,7 @@ def test_an_absent_library_names_its_labs(monkeypatch):
 
 def test_compilers():
     def judged(linker, outside):
-        return verdicts.judge_compilers((12, 8), linker, [(5, 0), (12, 0)], outside)
+        return diagnoses.judge_compilers((12, 8), linker, [(5, 0), (12, 0)], outside)
 
     says(judged((12, 9), {}), "ok", "sm_50 to sm_120")
     says(judged((12, 4), {}), "WARN", "nvJitLink 12.4")
@@ -111,31 +111,31 @@ def test_compilers():
 def test_the_driver_row_repeats_the_reason_that_setup_gives():
     machine = Machine((13, 0), (12, 4))
     reason = explain("CUDA_ERROR_UNSUPPORTED_PTX_VERSION", machine)
-    says(verdicts.judge_driver(machine, reason), "WARN", reason.cause[1:], reason.cure[1:])
-    says(verdicts.judge_driver(Machine((12, 8), (12, 4)), None), "note", "test launch worked")
-    says(verdicts.judge_driver(Machine((12, 8), (13, 0)), None), "ok", "13.0")
+    says(diagnoses.judge_driver(machine, reason), "WARN", reason.cause[1:], reason.cure[1:])
+    says(diagnoses.judge_driver(Machine((12, 8), (12, 4)), None), "note", "test launch worked")
+    says(diagnoses.judge_driver(Machine((12, 8), (13, 0)), None), "ok", "13.0")
 
 
 def test_the_backend_row():
     machine = Machine((12, 8), has_card=True)
     absent = explain("CUDA driver library cannot be found", machine)
-    says(verdicts.judge_backend("emulating", "", machine, absent), "note", "no driver")
-    says(verdicts.judge_backend("emulating", "gpu", machine, absent), "WARN", "asks for a GPU")
-    says(verdicts.judge_backend("using", "", machine, None), "ok")
-    assert not verdicts.judge_backend("emulating", "", machine, Reason("the K80 is old")).cure
+    says(diagnoses.judge_backend("emulating", "", machine, absent), "note", "no driver")
+    says(diagnoses.judge_backend("emulating", "gpu", machine, absent), "WARN", "asks for a GPU")
+    says(diagnoses.judge_backend("using", "", machine, None), "ok")
+    assert not diagnoses.judge_backend("emulating", "", machine, Reason("the K80 is old")).cure
 
 
 def test_results_and_timers():
     def timed(backend, kind, short, long):
-        return verdicts.judge_timer(backend, Timing(short, kind, "T4"), Timing(long, kind, "T4"))
+        return diagnoses.judge_timer(backend, Timing(short, kind, "T4"), Timing(long, kind, "T4"))
 
-    says(verdicts.judge_result("Numba", 100, None, (7, 5)), "FAIL", "100 values wrong")
-    says(verdicts.judge_result("CUDA C++", 0, 52, (7, 5)), "WARN", "sm_52", "sm_75")
-    says(verdicts.judge_result("CUDA C++", 0, 100, (10, 3)), "ok")
+    says(diagnoses.judge_result("Numba", 100, None, (7, 5)), "FAIL", "100 values wrong")
+    says(diagnoses.judge_result("CUDA C++", 0, 52, (7, 5)), "WARN", "sm_52", "sm_75")
+    says(diagnoses.judge_result("CUDA C++", 0, 100, (10, 3)), "ok")
     says(timed("gpu", "measured", 1e-4, 2e-3), "ok", "waits")
     says(timed("gpu", "measured", 1e-4, 1.1e-4), "WARN", "does not follow")
     says(timed("emulator", "measured", 1e-4, 2e-3), "FAIL", "not predicted")
-    torch, triton = verdicts.judge_later_labs(torch_lacks_gpu=True, has_c_compiler=False)
+    torch, triton = diagnoses.judge_later_labs(torch_lacks_gpu=True, has_c_compiler=False)
     says(torch, "WARN", "--torch cuda")
     says(triton, "WARN", "gcc")
 

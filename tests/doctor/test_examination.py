@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 import warplab as wl
-from warplab.doctor import examination, imports, trials
+from warplab.doctor import imports, probes
+from warplab.doctor import run as examination
 from warplab.doctor.isolation import started
 
 SOURCE = str(Path(wl.__file__).parents[1])
@@ -113,13 +114,13 @@ def test_this_environment_can_run_the_course_and_is_left_as_it_was(tmp_path, mon
 
 def test_the_trials_notice_launches_that_do_nothing(monkeypatch):
     monkeypatch.setattr(sys.modules["warplab.runtime.session"].Session, "launch", lambda *_: None)
-    findings = trials.numba_kernel() + trials.cpp_kernel() + trials.bad_launch()
+    findings = probes.numba_kernel() + probes.cpp_kernel() + probes.bad_launch()
     assert [finding.status for finding in findings] == ["FAIL"] * 3
 
 
 def test_a_wrong_variable_is_named(monkeypatch):
     monkeypatch.setenv("WARPLAB_GPU", "abacus")
-    _, backend = trials.backend()
+    _, backend = probes.backend()
     assert backend.status == "FAIL" and "abacus" in backend.text and "WARPLAB_GPU" in backend.cure
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from warplab.emulator.moving import put_columns, take_cells, take_columns
+from warplab.emulator.memory.gather_scatter import put_columns, take_cells, take_columns
 
 THREADS = np.arange(64)
 PATTERNS = {

@@ -6,7 +6,7 @@ import pytest
 
 import warplab as wl
 from support import matmuls
-from warplab.emulator import tracing
+from warplab.emulator.counters import tracer
 
 GATHER = """extern "C" __global__ void gather(const float* x, const int* at, float* y, int turns) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -78,7 +78,7 @@ def test_blocks_of_later_batches_are_traced_too():
 
 
 def test_a_full_trace_keeps_the_first_block_and_then_stops(monkeypatch):
-    monkeypatch.setattr(tracing, "MAX_BYTES", 30_000)
+    monkeypatch.setattr(tracer, "MAX_BYTES", 30_000)
     places = abs(random_places(20, 8, 64))
     trace = trace_of_gather(places)
     assert trace.cut == set(range(1, 8))
@@ -107,13 +107,13 @@ def test_a_split_is_found_in_a_block_whose_accesses_are_not_traced():
 
 
 def test_a_profile_keeps_no_device_memory_alive(monkeypatch):
-    regions, access = [], tracing.AccessTracer.access
+    regions, access = [], tracer.AccessTracer.access
 
     def noting(self, instruction, kind, region, *rest):
         regions.append(weakref.ref(region.data))
         access(self, instruction, kind, region, *rest)
 
-    monkeypatch.setattr(tracing.AccessTracer, "access", noting)
+    monkeypatch.setattr(tracer.AccessTracer, "access", noting)
     profile = wl.profile(matmuls.tiled(16, 16, 16), *wl.matrices(32))
     gc.collect()
     assert profile.launches[0].trace.sweeps

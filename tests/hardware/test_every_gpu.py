@@ -6,8 +6,8 @@ import warplab as wl
 from warplab.compiler import toolkit
 from warplab.course.ladder import RUNGS
 from warplab.hardware import GPUS, recognise_gpu
-from warplab.runtime.cublas import published_reference
-from warplab.runtime.features import choose_target
+from warplab.runtime.compile_targets import choose_target
+from warplab.runtime.timing.cublas import published_reference
 
 CUDA_12_4 = [(7, 0), (7, 2), (7, 5), (8, 0), (8, 6), (8, 7), (8, 9), (9, 0)]
 CUDA_12_8 = [*CUDA_12_4, (10, 0), (10, 1), (12, 0)]

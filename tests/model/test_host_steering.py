@@ -10,8 +10,8 @@ from numba import cuda
 
 import warplab as wl
 from support.small_kernels import use_gpu
-from warplab.runtime import watcher
 from warplab.runtime.backend import current
+from warplab.runtime.device import launch_profiler
 
 BLOCKS, THREADS, ROUNDS = 200, 32, 4
 SIZE = BLOCKS * THREADS
@@ -208,7 +208,7 @@ def test_beside_a_gpu_that_runs_nothing_a_read_of_its_arrays_is_a_caveat(steers)
         for _ in range(2):
             numba_step[1, THREADS](x, flag)
 
-    beside = watcher.Watcher(wl.current_gpu(), sample=True, idles_gpu=True)
+    beside = launch_profiler.Watcher(wl.current_gpu(), sample=True, idles_gpu=True)
     arrays = tuple(cuda.to_device(np.zeros(size, np.int32)) for size in (THREADS, 1))
     with current().watching(beside):
         beside.call(reads if steers else only_launches, arrays)
@@ -216,8 +216,8 @@ def test_beside_a_gpu_that_runs_nothing_a_read_of_its_arrays_is_a_caveat(steers)
 
 
 def test_a_loop_that_no_sample_can_end_is_stopped(monkeypatch):
-    monkeypatch.setattr("warplab.runtime.profiling.SECONDS_IN_FULL", 1e-9)
-    monkeypatch.setattr(watcher, "MAX_MISLED_LAUNCHES", 3)
+    monkeypatch.setattr("warplab.runtime.timing.profiling.SECONDS_IN_FULL", 1e-9)
+    monkeypatch.setattr(launch_profiler, "MAX_MISLED_LAUNCHES", 3)
     with pytest.raises(wl.LaunchError, match="still launching after 4 launches"):
         wl.profile(until_all_are_zero, values(), sample=True)
     assert "may read the results of step" in wl.profile(by_a_count, values(), sample=True).caveat

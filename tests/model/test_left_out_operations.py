@@ -5,7 +5,7 @@ import torch
 
 import warplab as wl
 from support.small_kernels import use_gpu
-from warplab.course.gains import _of_times
+from warplab.course.checking.gains import _of_times
 from warplab.course.goal import Goal
 
 DOUBLE = wl.RawKernel(

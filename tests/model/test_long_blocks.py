@@ -7,7 +7,7 @@ from numba import cuda
 import warplab as wl
 from support.matmuls import tiled
 from support.small_kernels import use_gpu
-from warplab.emulator import surveys
+from warplab.emulator.partial_runs import pilot_runs
 from warplab.model.prediction import LONG_BLOCKS
 
 THREADS, TURNS = 64, 2000
@@ -106,18 +106,18 @@ def test_a_sample_finds_one_long_row_in_the_middle(in_numba):
 
 
 def test_a_grid_that_is_too_large_to_search_says_so(monkeypatch):
-    monkeypatch.setattr(surveys, "SEARCH_SECONDS", 0)
+    monkeypatch.setattr(pilot_runs, "SEARCH_SECONDS", 0)
     assert "too many blocks to search" in sparse_profile(500, 12_345).predicted.caveat
 
 
 def test_an_even_grid_is_not_searched(monkeypatch):
-    followed, follow = [], surveys.Census._follow
+    followed, follow = [], pilot_runs.Census._follow
 
     def noting(self, numbers, *rest):
         followed.append(len(numbers))
         return follow(self, numbers, *rest)
 
-    monkeypatch.setattr(surveys.Census, "_follow", noting)
+    monkeypatch.setattr(pilot_runs.Census, "_follow", noting)
     a, b = np.ones((512, 64), np.float32), np.ones((64, 512), np.float32)
     profile = wl.profile(tiled(16, 16, 16), a, b, np.ones((512, 512), np.float32), sample=True)
     assert sum(followed) < 100 and not profile.launches[0].demand.long_blocks

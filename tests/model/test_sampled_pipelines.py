@@ -6,7 +6,7 @@ import pytest
 import warplab as wl
 from fault_support import cpp
 from support.asynchronous import MACROS
-from warplab.emulator import fast_forward
+from warplab.emulator.scheduler import loop_skipping
 
 START = """__shared__ __align__(128) int ring[2][64]; __shared__ Barrier full[2], empty[2];
     int t = threadIdx.x, warp = __shfl_sync(~0u, t / 32, 0), sum = t;
@@ -35,8 +35,8 @@ TURNS = {
 @pytest.mark.parametrize("turn", TURNS.values(), ids=TURNS)
 def test_a_sample_counts_what_a_whole_run_does(turn, monkeypatch):
     wl.setup(gpu="H100", backend="emulator")
-    monkeypatch.setattr(fast_forward, "EXACT_INSTRUCTIONS", 500)
-    monkeypatch.setattr(fast_forward, "MEASURED_INSTRUCTIONS", 0)
+    monkeypatch.setattr(loop_skipping, "EXACT_INSTRUCTIONS", 500)
+    monkeypatch.setattr(loop_skipping, "MEASURED_INSTRUCTIONS", 0)
     kernel = cpp(START + turn + END, "const int* x, int* y, int turns", MACROS)
     blocks, turns = 24, 96
 

@@ -6,7 +6,7 @@ from numba import cuda
 
 import warplab as wl
 from support.matmuls import tiled, wmma
-from warplab.emulator import fast_forward
+from warplab.emulator.scheduler import loop_skipping
 
 SIDE = 701
 PLANE = "int col = blockIdx.x * 16 + threadIdx.x, row = blockIdx.y * 16 + threadIdx.y;"
@@ -71,8 +71,8 @@ def test_a_sample_is_within_two_percent_of_a_full_run(name):
     ids=["tiled", "wmma"],
 )
 def test_skipping_a_loops_turns_keeps_the_counts(matmul, depth, dtype, monkeypatch):
-    monkeypatch.setattr(fast_forward, "EXACT_INSTRUCTIONS", 500)
-    monkeypatch.setattr(fast_forward, "MEASURED_INSTRUCTIONS", 100)
+    monkeypatch.setattr(loop_skipping, "EXACT_INSTRUCTIONS", 500)
+    monkeypatch.setattr(loop_skipping, "MEASURED_INSTRUCTIONS", 100)
     arrays = np.ones((32, depth), dtype), np.ones((depth, 32), dtype), np.ones((32, 32), np.float32)
     sampled, full = (wl.profile(matmul, *arrays, sample=s) for s in (True, False))
     assert not sampled.launches[0].work.is_complete
@@ -122,7 +122,7 @@ def test_a_launch_that_only_computes_with_earlier_results_is_still_sampled():
 
 
 def test_what_is_too_large_to_run_in_full_is_called_unreliable(monkeypatch):
-    monkeypatch.setattr("warplab.runtime.profiling.SECONDS_IN_FULL", 1e-9)
+    monkeypatch.setattr("warplab.runtime.timing.profiling.SECONDS_IN_FULL", 1e-9)
     timing = wl.bench(*two_steps(gather))
     assert "Unreliable: where kernel goes depends on an earlier launch's results" in repr(timing)
 
@@ -172,7 +172,7 @@ def test_blocks_that_steer_one_another_are_all_run(name):
 
 
 def test_a_work_queue_that_is_too_large_to_run_is_called_unreliable(monkeypatch):
-    monkeypatch.setattr("warplab.runtime.profiling.SECONDS_IN_FULL", 1e-9)
+    monkeypatch.setattr("warplab.runtime.timing.profiling.SECONDS_IN_FULL", 1e-9)
     kernel = cpp(STEERED["a work queue"][0], INDICES)
     timing = wl.bench(lambda *arrays: kernel((40,), (32,), arrays), *two_steps(follow)[1:])
     assert "Unreliable: the blocks of kernel steer one another" in repr(timing)

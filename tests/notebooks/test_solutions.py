@@ -14,7 +14,7 @@ from notebook_support import (
     run_solution,
     two_at_a_time,
 )
-from warplab.course.exercises import LABS as EXERCISES
+from warplab.course.catalogue import LABS as EXERCISES
 from warplab.course.ladder import RUNGS
 from warplab.course.summary import broken_promises
 

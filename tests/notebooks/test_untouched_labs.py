@@ -14,7 +14,7 @@ from notebook_support import (
     nbval,
     two_at_a_time,
 )
-from warplab.course.exercises import LABS as EXERCISES
+from warplab.course.catalogue import LABS as EXERCISES
 
 REFRESH = "If the change is meant, run `make expected`."
 

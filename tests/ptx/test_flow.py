@@ -1,4 +1,4 @@
-from warplab.emulator.steering import steering_branches
+from warplab.emulator.analysis.dependence import steering_branches
 from warplab.ptx.effects import read_by
 from warplab.ptx.flow import basic_blocks
 from warplab.ptx.parser import parse

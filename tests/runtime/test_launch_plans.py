@@ -10,7 +10,7 @@ from numba import cuda
 import warplab as wl
 from fault_support import cpp, fault
 from support.stubbed_gpu import gpu_array, stubbed_gpu
-from warplab.runtime import raw_kernel, raw_plans
+from warplab.runtime.cuda_cpp import launch_plans, raw_kernel
 
 
 class Function:
@@ -149,7 +149,7 @@ def test_the_drivers_refusal_of_a_repeat_is_explained(gpu, kernel):
 
 
 def test_plans_do_not_pile_up(gpu, kernel, monkeypatch):
-    monkeypatch.setattr(raw_plans, "MAX_PLANS", 4)
+    monkeypatch.setattr(launch_plans, "MAX_PLANS", 4)
     for n in range(10):
         kernel((1,), (1,), (None, n, np.float32(1)))
     assert 0 < len(kernel._loaded._plans) <= 4

@@ -2,8 +2,8 @@
 
 import pytest
 
-from warplab.runtime.no_gpu import Machine, explain, how_to_reach_a_gpu, this_machine
-from warplab.runtime.real_gpu import NoGPU
+from warplab.runtime.real_gpu.probe import NoGPU
+from warplab.runtime.real_gpu.why_unusable import Machine, explain, how_to_reach_a_gpu, this_machine
 
 OLD_PTX = "[222] CUDA_ERROR_UNSUPPORTED_PTX_VERSION"
 NO_DEVICE = "Call to cuInit results in CUDA_ERROR_NO_DEVICE (100)"

@@ -9,8 +9,9 @@ from numba import cuda
 import warplab as wl
 from fault_support import cpp
 from warplab.answers import tiled
-from warplab.runtime import nvml, timer, timer_kernels
-from warplab.runtime.cublas import cublas_product
+from warplab.runtime.real_gpu import nvml
+from warplab.runtime.timing import timer, timer_kernels
+from warplab.runtime.timing.cublas import cublas_product
 
 pytestmark = pytest.mark.usefixtures("real_gpu")
 

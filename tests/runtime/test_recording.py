@@ -8,8 +8,8 @@ import pytest
 from numba import cuda
 
 import warplab as wl
-from warplab.emulator import memory
-from warplab.runtime.calls import KernelCall
+from warplab.emulator.memory import regions
+from warplab.runtime.device.kernel_call import KernelCall
 from warplab.runtime.recording import ArraySpec, Copy, Refused, Replay, Upload, record
 
 X, Y = (ArraySpec(name, (32,), "float32") for name in "xy")
@@ -69,8 +69,8 @@ def test_it_replays_in_a_process_that_never_saw_the_function():
 def test_a_replay_puts_nothing_of_its_own_at_a_recorded_address(monkeypatch):
     recording = record(thrice_plus_one, [X, Y])
     # Another process counts its addresses from the start again.
-    first = min(recording.allocations) // memory.WINDOW
-    monkeypatch.setattr(memory, "_next_window", itertools.count(first))
+    first = min(recording.allocations) // regions.WINDOW
+    monkeypatch.setattr(regions, "_next_window", itertools.count(first))
     replay = Replay(recording, {"x": VALUES}, counts=False)
     np.testing.assert_array_equal(replay.result(X)[0], VALUES)
     np.testing.assert_array_equal(replay.result(Y)[0], 3 * VALUES + 1)

@@ -6,8 +6,8 @@ from numba import cuda
 
 import warplab as wl
 from fault_support import cpp, fault
-from warplab.emulator.tensor_maps import Tiling, decode, encode
-from warplab.runtime.tensor_map import _encode_with_driver
+from warplab.emulator.memory.tensor_maps import Tiling, decode, encode
+from warplab.runtime.cuda_cpp.tensor_map import _encode_with_driver
 
 DECLARED = "struct alignas(64) CUtensorMap { char opaque[128]; };"
 TAKES_MAP = cpp("", "const __grid_constant__ CUtensorMap X_map", DECLARED)

@@ -10,8 +10,9 @@ from numba import cuda
 
 import warplab as wl
 from support.simulated_timeline import Timeline
-from warplab.runtime import nvml, timer, timer_kernels
-from warplab.runtime.nvml import Reading
+from warplab.runtime.real_gpu import nvml
+from warplab.runtime.real_gpu.nvml import Reading
+from warplab.runtime.timing import timer, timer_kernels
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 
 import warplab as wl
 from fault_support import cpp, fault
-from warplab.runtime.unset_tensors import PATTERN
+from warplab.runtime.device.uninitialized_tensors import PATTERN
 
 torch = pytest.importorskip("torch")
 

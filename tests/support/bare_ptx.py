@@ -3,11 +3,11 @@
 import numpy as np
 
 from warplab.emulator.launch import Launch
-from warplab.emulator.memory import DeviceMemory
+from warplab.emulator.memory.regions import DeviceMemory
 from warplab.emulator.run import run_launch
 from warplab.ptx.parser import parse
 from warplab.ptx.source import ArrayLabel
-from warplab.runtime.tensor_map import TensorMap
+from warplab.runtime.cuda_cpp.tensor_map import TensorMap
 
 
 def run_ptx(ptx, entry, grid, threads, arguments, shared=0):

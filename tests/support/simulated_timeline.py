@@ -1,6 +1,6 @@
 """A host and a GPU's default stream on a made-up clock, for the timer to measure."""
 
-from warplab.runtime.nvml import Reading
+from warplab.runtime.real_gpu.nvml import Reading
 
 CALL_SECONDS, FLUSH_SECONDS = 5e-6, 1e-4
 

@@ -4,8 +4,8 @@ from numba import cuda
 
 import warplab as wl
 from support.drawings import shapes
-from warplab.emulator import tracing
-from warplab.views.picture import BLUE
+from warplab.emulator.counters import tracer
+from warplab.views.drawing.canvas import BLUE
 
 EVERYONE = "#" * 32
 TREE = """extern "C" __global__ void tree(float* x) {
@@ -84,7 +84,7 @@ def test_lanes_leave_a_loop_one_group_after_another():
 
 
 def test_a_path_that_was_cut_short_says_so(monkeypatch):
-    monkeypatch.setattr(tracing, "MAX_STRETCHES", 2)
+    monkeypatch.setattr(tracer, "MAX_STRETCHES", 2)
     assert "The trace ends here" in wl.branch_picture(tree(), 9).text
 
 

@@ -7,12 +7,12 @@ from numba import cuda, float32
 import warplab as wl
 from support import matmuls
 from support.drawings import filled_cells, words
-from warplab.emulator import tracing
-from warplab.emulator.trace import Sweep, TracedArray
+from warplab.emulator.counters import tracer
+from warplab.emulator.counters.trace import Sweep, TracedArray
 from warplab.ptx.source import ArrayLabel
-from warplab.views.cell_sets import cells_used
-from warplab.views.cells import READ_SHADES, WRITE_SHADES
-from warplab.views.picture import HATCHED, PALE_GREY
+from warplab.views.drawing.canvas import HATCHED, PALE_GREY
+from warplab.views.profiles.cell_sets import cells_used
+from warplab.views.profiles.cells import READ_SHADES, WRITE_SHADES
 
 DECLARED = "a[ROWS][STEP + PAD], b[STEP][COLUMNS + PAD]"
 
@@ -132,7 +132,7 @@ def test_a_wide_access_covers_several_cells_of_a_vector():
 
 
 def test_a_full_trace_is_admitted(monkeypatch):
-    monkeypatch.setattr(tracing, "MAX_BYTES", 1000)
+    monkeypatch.setattr(tracer, "MAX_BYTES", 1000)
     assert "later accesses are missing" in wl.cell_picture(profile(numba_matmul)).text
 
 

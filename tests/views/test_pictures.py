@@ -5,7 +5,7 @@ import pytest
 
 import warplab as wl
 from warplab.views.diagrams import DIAGRAMS
-from warplab.views.mistakes import mistake_picture
+from warplab.views.wrong_cells import mistake_picture
 
 SOURCE = """extern "C" __global__ void gather(const float* x, float* y, int stride) {
     y[threadIdx.x] = x[threadIdx.x * stride];  // <script>alert("$x$")</script>

@@ -11,8 +11,8 @@ import pytest
 import warplab as wl
 from support import matmuls
 from support.drawings import shapes, words
-from warplab.views import times
-from warplab.views.picture import BLUE, INK, ORANGE
+from warplab.views.drawing.canvas import BLUE, INK, ORANGE
+from warplab.views.profiles import times
 
 SOURCE = """extern "C" __global__ void power(const REAL* x, REAL* y, int turns) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;

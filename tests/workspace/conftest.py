@@ -1,7 +1,7 @@
 import pytest
 
 from warplab.cli import main
-from warplab.course import material
+from warplab.course.notebooks import bundled
 
 SOURCE = """\
 # %% [markdown]
@@ -33,8 +33,8 @@ class Course:
 @pytest.fixture
 def course(tmp_path, monkeypatch):
     course = Course(tmp_path / "course")
-    monkeypatch.setattr(material, "lab_sources", lambda: sorted(course.folder.glob("*.py")))
-    monkeypatch.setattr(material, "glossary", lambda: course.glossary)
+    monkeypatch.setattr(bundled, "lab_sources", lambda: sorted(course.folder.glob("*.py")))
+    monkeypatch.setattr(bundled, "glossary", lambda: course.glossary)
     return course
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from matrix.cells import CELLS, run_cell
 from matrix.job import Job
 from matrix.outcome import exit_status, table
-from warplab.course.material import lab_sources
+from warplab.course.notebooks.bundled import lab_sources
 
 LABS = {source.stem[:2]: source.stem for source in lab_sources()}
 SAMPLE = {

@@ -7,7 +7,7 @@ import numpy as np
 from numba import cuda
 
 from mutants.sizes import larger_problems
-from warplab.course.exercises import EXERCISES
+from warplab.course.catalogue import EXERCISES
 from warplab.course.problems import Problem
 from warplab.course.verdict import describe_exception
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from warplab.classroom.evidence.statements import Statement, checks_in, globals_read
-from warplab.course.exercises import EXERCISES
+from warplab.classroom.evidence.dependencies import Statement, checks_in, globals_read
+from warplab.course.catalogue import EXERCISES
 from warplab.course.kernel_exercise import KernelExercise
-from warplab.course.lab_source import LabSource
+from warplab.course.notebooks.source import LabSource
 
 SOLUTIONS = Path(__file__).parents[2] / "solutions"
 

@@ -3,29 +3,27 @@
 from collections.abc import Callable
 from functools import partial
 
-from warplab.course.attention_problems import causal_attention
-from warplab.course.exercises import (
-    EXERCISES,
-    attention,
-    banks,
-    capstone,
-    cuda_cpp,
-    debugging,
-    execution,
-    first_kernels,
-    fusion,
-    hopper,
-    naive,
-    pipelines,
-    precision,
-    quantisation,
-    reductions,
-    registers,
-    roofline,
-    tiling,
-    triton_kernels,
-    warp_tiles,
-)
+from warplab.course.catalogue import EXERCISES
+from warplab.course.labs.lab02_first_kernels import exercises as first_kernels
+from warplab.course.labs.lab03_how_a_gpu_runs import exercises as execution
+from warplab.course.labs.lab04_debugging import exercises as debugging
+from warplab.course.labs.lab05_roofline import exercises as roofline
+from warplab.course.labs.lab06_naive_matmul import exercises as naive
+from warplab.course.labs.lab08_cuda_cpp import exercises as cuda_cpp
+from warplab.course.labs.lab09_shared_tiling import exercises as tiling
+from warplab.course.labs.lab10_bank_conflicts import exercises as banks
+from warplab.course.labs.lab11_register_tiling import exercises as registers
+from warplab.course.labs.lab12_warp_tiling import exercises as warp_tiles
+from warplab.course.labs.lab15_async_pipelines import exercises as pipelines
+from warplab.course.labs.lab16_hopper import exercises as hopper
+from warplab.course.labs.lab19_warps_and_reductions import exercises as reductions
+from warplab.course.labs.lab20_fusion import exercises as fusion
+from warplab.course.labs.lab21_attention import exercises
+from warplab.course.labs.lab21_attention.problems import causal_attention
+from warplab.course.labs.lab22_mixed_precision import exercises as precision
+from warplab.course.labs.lab23_quantisation_and_sparsity import exercises as quantisation
+from warplab.course.labs.lab24_triton import exercises as triton_kernels
+from warplab.course.labs.lab29_capstone import exercises as capstone
 from warplab.course.problems import Problem, matmul
 from warplab.runtime.recording import ArraySpec
 
@@ -99,7 +97,7 @@ _LARGER: dict[str, tuple[Callable[..., Problem], Sizes]] = {
     "fusion.layer_norm": (fusion._layer_norm_problem, _SCORES),
     "fusion.softmax_gradient": (fusion._softmax_gradient_problem, _ROWS),
     "attention.tiled": (causal_attention, _TEXTS),
-    "attention.mask": (attention._masked, [(1040, 1024), (2032, 1984), (4096, 64)]),
+    "attention.mask": (exercises._masked, [(1040, 1024), (2032, 1984), (4096, 64)]),
     "attention.tensor_cores": (causal_attention, _TEXTS),
     "precision.to_fp8": (precision._cast, [(4_300_003, 50.0)]),
     "precision.amax": (precision._amax, [(4_300_003,)]),

@@ -9,7 +9,7 @@ from mutants.oracle import why_wrong
 from mutants.programs import Program, answer_of
 from mutants.slips import Slip
 from warplab.classroom.evidence.lab_checks import emulate, needs_of
-from warplab.course.exercises import EXERCISES
+from warplab.course.catalogue import EXERCISES
 from warplab.runtime.recording import record
 
 CAUGHT, HARMLESS, SURVIVED = "caught", "harmless", "SURVIVED"

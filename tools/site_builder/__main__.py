@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 
 from site_builder import audit, labs, manual, outputs
-from warplab.course.lab_source import LabSource
-from warplab.course.material import lab_sources
+from warplab.course.notebooks.bundled import lab_sources
+from warplab.course.notebooks.source import LabSource
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from site_builder.outputs import Version
-from warplab.course.lab_source import Cell
-from warplab.course.notebook_file import notebook_text
+from warplab.course.notebooks.ipynb import notebook_text
+from warplab.course.notebooks.source import Cell
 
 _EMULATED = "from the emulator, so their GPU times are **predictions**"
 

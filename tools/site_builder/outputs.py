@@ -13,9 +13,9 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from warplab.classroom.stored_results import package_digest
-from warplab.course.lab_source import Cell, LabSource
-from warplab.course.notebook_file import notebook_text
+from warplab.classroom.grading.result_cache import package_digest
+from warplab.course.notebooks.ipynb import notebook_text
+from warplab.course.notebooks.source import Cell, LabSource
 
 Outputs = list[dict[str, Any]]
 _SETTINGS = {

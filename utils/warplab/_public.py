@@ -1,19 +1,19 @@
 """The public names. Importing them also registers the views and hooks in other libraries."""
 
-from warplab.course.checking import check
-from warplab.course.fault_finding import find_fault
-from warplab.course.gains import gain
-from warplab.course.hints import hint
+from warplab.course.checking.check import check
+from warplab.course.checking.find_fault import find_fault
+from warplab.course.checking.gains import gain
+from warplab.course.checking.hints import hint
+from warplab.course.labs.lab17_tuning_and_profiling.nsight_reports import nsight_reports
 from warplab.course.ladder import ladder, matrices
 from warplab.course.language_models import language_model
-from warplab.course.nsight_reports import nsight_reports
-from warplab.course.progress import progress
-from warplab.course.saving import stop_saving_progress
+from warplab.course.progress.saving import stop_saving_progress
+from warplab.course.progress_map import progress
 from warplab.course.summary import summary
 from warplab.course.verdict import Verdict
 from warplab.definitions.shell import notebook as _follow_notebook
 from warplab.display import show
-from warplab.doctor.examination import doctor
+from warplab.doctor.run import doctor
 from warplab.errors import (
     BarrierError,
     CompileError,
@@ -32,29 +32,29 @@ from warplab.errors import (
 )
 from warplab.machine import MachineError
 from warplab.model.timing import Timing
-from warplab.runtime import triton_launches as _triton
 from warplab.runtime.backend import current_backend, current_gpu, setup
-from warplab.runtime.cupy_stand_in import patching as _cupy
-from warplab.runtime.host_clock import perf_counter
-from warplab.runtime.profiling import Profile, bench, profile
-from warplab.runtime.raw_kernel import RawKernel
-from warplab.runtime.tensor_map import tensor_map
+from warplab.runtime.cuda_cpp.raw_kernel import RawKernel
+from warplab.runtime.cuda_cpp.tensor_map import tensor_map
+from warplab.runtime.frontends import triton_launches as _triton
+from warplab.runtime.frontends.cupy_shim import patching as _cupy
 from warplab.runtime.timeline import timeline
+from warplab.runtime.timing.host_clock import perf_counter
+from warplab.runtime.timing.profiling import Profile, bench, profile
 from warplab.runtime.torch_device import torch_device
-from warplab.runtime.workers import run_workers, worker_session
+from warplab.runtime.workers.pool import run_workers, worker_session
 from warplab.triton_bridge.out_of_date import watch_for_edits as _watch_triton
-from warplab.views.assembly import assembly
-from warplab.views.banks import bank_picture
-from warplab.views.branches import branch_picture
-from warplab.views.cells import cell_picture
-from warplab.views.comparison import compare
 from warplab.views.diagrams import diagram
-from warplab.views.occupancy import occupancy_picture
-from warplab.views.roofline import roofline
+from warplab.views.profiles.assembly import assembly
+from warplab.views.profiles.banks import bank_picture
+from warplab.views.profiles.branches import branch_picture
+from warplab.views.profiles.cells import cell_picture
+from warplab.views.profiles.comparison import compare
+from warplab.views.profiles.occupancy import occupancy_picture
+from warplab.views.profiles.roofline import roofline
+from warplab.views.profiles.times import time_picture
+from warplab.views.profiles.warp import warp_picture
 from warplab.views.scaling import scaling_picture
 from warplab.views.timeline import timeline_picture
-from warplab.views.times import time_picture
-from warplab.views.warp import warp_picture
 
 _cupy.install()
 _triton.install()

@@ -6,8 +6,8 @@ from numba import cuda
 
 import warplab as wl
 from fault_support import cpp, fault, run_cpp
-from warplab.emulator import retries
-from warplab.emulator.scheduler import Scheduler
+from warplab.emulator.instructions import cas_loops
+from warplab.emulator.scheduler.scheduler import Scheduler
 
 RETRY = """int old = y[BIN], seen;
     do { seen = old; old = atomicCAS(y + BIN, seen, seen + 1); } while (old != seen);
@@ -147,6 +147,6 @@ def test_a_profile_counts_the_attempts_of_lockstep(loop, monkeypatch):
         return launch.predicted.seconds, *(atomics[0].traffic[n] for n in ("bytes", "requests"))
 
     quick = counts()
-    monkeypatch.setattr(retries, "CROWD", 10**9)
+    monkeypatch.setattr(cas_loops, "CROWD", 10**9)
     assert quick == pytest.approx(counts(), rel=0.03)
     assert quick[1] == pytest.approx(4 * 384 * 385 / 2, rel=0.01)

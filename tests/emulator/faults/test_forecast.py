@@ -6,8 +6,8 @@ from numba import cuda
 
 import warplab as wl
 from fault_support import fault, run_cpp
-from warplab.emulator import watchdog
-from warplab.runtime import emulation
+from warplab.emulator.scheduler import watchdog
+from warplab.runtime.device import emulation
 
 FORESEEN = "will be until past the time limit"
 WORK = "y[t] = y[t] * 3 + 1;"

@@ -6,17 +6,17 @@ from numba import cuda
 
 import warplab as wl
 from fault_support import cpp, fault, run_cpp
-from warplab.emulator import paging
+from warplab.emulator.happens_before import paged_table
 from warplab.emulator.launch import BATCH_LOCAL_BYTES
-from warplab.emulator.memory import PAGE, DeviceMemory, Region
+from warplab.emulator.memory.regions import PAGE, DeviceMemory, Region
 
 ELEMENTS = 2**21
 
 
 def test_a_paged_table_keeps_what_was_written(monkeypatch):
-    monkeypatch.setattr(paging, "RESIDENT_BYTES", 0)
-    random, rows = np.random.default_rng(0), 12 * paging.PAGE_ROWS
-    table, expected = paging.PagedTable(rows, 3), np.zeros((rows, 3), np.int64)
+    monkeypatch.setattr(paged_table, "RESIDENT_BYTES", 0)
+    random, rows = np.random.default_rng(0), 12 * paged_table.PAGE_ROWS
+    table, expected = paged_table.PagedTable(rows, 3), np.zeros((rows, 3), np.int64)
     for _ in range(60):
         chosen = random.integers(rows - 500) + np.arange(500)
         table.use(chosen)

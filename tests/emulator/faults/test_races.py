@@ -5,7 +5,7 @@ from numba import cuda, int32
 import warplab as wl
 from fault_support import fault, run_cpp
 from support.small_kernels import run
-from warplab.emulator.echoes import MAX_KEPT, Echoes
+from warplab.emulator.happens_before.same_value_writes import MAX_KEPT, Echoes
 from warplab.emulator.launch import MAX_BATCH_BLOCKS
 
 SEVERAL_BATCHES = 2 * MAX_BATCH_BLOCKS + 3

@@ -6,7 +6,7 @@ from numba import cuda
 
 import warplab as wl
 from fault_support import cpp, fault, run_cpp
-from warplab.emulator.scheduler import Scheduler
+from warplab.emulator.scheduler.scheduler import Scheduler
 
 
 def test_threads_at_different_barriers():

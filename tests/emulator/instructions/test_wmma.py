@@ -7,7 +7,7 @@ import pytest
 import warplab as wl
 from support.small_kernels import BFLOAT16, run, use_gpu
 from warplab.compiler.sass import disassemble
-from warplab.emulator.instructions.fragments import fragment
+from warplab.emulator.instructions.tensor_cores.fragments import fragment
 from warplab.ptx.parser import parse
 
 PRELUDE = "#include <mma.h>\nusing namespace nvcuda::wmma;\n"

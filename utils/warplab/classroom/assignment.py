@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from warplab.classroom.evidence import why_not_gradable
-from warplab.classroom.paper import Paper
 from warplab.classroom.records import Limits, Notebook
+from warplab.classroom.student_assignment import Paper
 from warplab.classroom.variants import RUNG_VARIANTS, choose_variant
-from warplab.course.exercises import LABS
+from warplab.course.catalogue import LABS
 from warplab.hardware import DEFAULT_GPU, find_gpu
 from warplab.hardware.gpu_file import read_gpu_text
 

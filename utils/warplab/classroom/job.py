@@ -11,15 +11,15 @@ from pathlib import Path
 from threading import Event
 
 from warplab.classroom import job_steps
-from warplab.classroom.paper import Paper
-from warplab.classroom.plain_records import as_json
 from warplab.classroom.records import Limits, Mark, Notebook, Outcome, Result, Submission
+from warplab.classroom.records_json import as_json
 from warplab.classroom.sandbox.bubblewrap import refusal
 from warplab.classroom.sandbox.caches import keep_caches, private_caches
 from warplab.classroom.sandbox.installation import answer_folders
 from warplab.classroom.sandbox.models import MODEL_MISSING, fetch_models, share_models
 from warplab.classroom.sandbox.scratch import Ending, Sandbox, open_sandbox
 from warplab.classroom.sealing import sealed_checks, write_sealed_modules
+from warplab.classroom.student_assignment import Paper
 
 SCORING_START_SECONDS = 60
 """Scoring gets this beyond the limit: on a new machine it first compiles the emulator's loops."""

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from warplab.classroom import evidence
-from warplab.classroom.plain_records import as_json, paper_from
 from warplab.classroom.records import Notebook
+from warplab.classroom.records_json import as_json, paper_from
 from warplab.runtime.backend import start
 
 # Looking for garbage among what the imports make would only slow them down.

@@ -8,7 +8,7 @@ from typing import Any
 from warplab.classroom.records import Notebook, Outcome
 from warplab.classroom.written_answers import SavedCell, written_answers
 from warplab.colab.first_cell import without_set_up
-from warplab.course.exercises import LABS
+from warplab.course.catalogue import LABS
 
 MAX_NOTEBOOK_BYTES = 64 * 2**20
 MAX_CODE_CHARACTERS = 1_000_000

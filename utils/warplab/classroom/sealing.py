@@ -5,26 +5,26 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import cache
 from pathlib import Path
 
-from warplab.classroom.own_checks import load_checks
+from warplab.classroom.custom_exercises import load_checks
 from warplab.classroom.sandbox.installation import answer_folders
-from warplab.course import exercises as course
-from warplab.course.material import PACKAGE
+from warplab.course import catalogue, labs
+from warplab.course.notebooks.bundled import PACKAGE
 from warplab.course.sealed_exercise import SealedExercise, seals_of
 from warplab.course.value_exercise import ValueExercise
 from warplab.course.verdict import Exercise
 
-FOLDER = Path(course.__file__).parent
+FOLDER = Path(labs.__file__).parent
 _IMPORT = f"from {SealedExercise.__module__} import {SealedExercise.__name__}"
 
 
 @cache
 def sealed_modules(names: tuple[str, ...]) -> dict[str, str]:
-    """The new text of each file in FOLDER that has such an exercise, by file name."""
+    """The new text of each file in FOLDER that has such an exercise, by its path there."""
     texts = {}
-    for module in course.MODULES:
+    for module in catalogue.MODULES:
         if chosen := _predictions(module.EXERCISES, names):
             path = Path(str(module.__file__))
-            texts[path.name] = _sealed(path.read_text("utf-8"), chosen)[0]
+            texts[str(path.relative_to(FOLDER))] = _sealed(path.read_text("utf-8"), chosen)[0]
     return texts
 
 
@@ -34,8 +34,10 @@ def write_sealed_modules(folder: Path, names: tuple[str, ...]) -> list[Path]:
     installed = [answers.parent / FOLDER.relative_to(PACKAGE) for answers in answer_folders()]
     originals: list[Path] = []
     for name, text in sealed_modules(names).items():
+        lab = Path(name).parent
+        (folder / lab).mkdir()
         (folder / name).write_text(text, "utf-8")
-        originals += [path for each in installed for path in each.rglob(f"{Path(name).stem}.*")]
+        originals += [path for each in installed for path in (each / lab).rglob("exercises.*")]
     return originals
 
 

@@ -47,7 +47,7 @@ def add_to(commands: Any) -> None:
 
 
 def _assign(options: argparse.Namespace) -> int:
-    from warplab.classroom.handout.setting import assign_labs, assign_settings
+    from warplab.classroom.handout.create import assign_labs, assign_settings
 
     first = options.what[0]
     has_settings = not first.isdigit() and Path(first, "assignment.toml").is_file()

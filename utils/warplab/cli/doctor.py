@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from warplab.doctor.examination import STEP_SECONDS, print_report
+from warplab.doctor.run import STEP_SECONDS, print_report
 
 
 def add_to(commands: Any) -> None:

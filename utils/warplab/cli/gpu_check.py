@@ -6,7 +6,7 @@ from typing import Any
 
 from warplab.course.gpu_check import gpu_check
 from warplab.course.ladder import DEFAULT_SIZE
-from warplab.course.material import lab_sources
+from warplab.course.notebooks.bundled import lab_sources
 
 
 def add_to(commands: Any) -> None:

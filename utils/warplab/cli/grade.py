@@ -84,7 +84,7 @@ def _grade(options: argparse.Namespace) -> int:
     from warplab.classroom.gradebook import read_gradebook
     from warplab.classroom.gradebook.layout import with_maximum
     from warplab.classroom.gradebook.roster_file import read_roster
-    from warplab.classroom.grading import Run, grade_class
+    from warplab.classroom.grading.run import Run, grade_class
     from warplab.classroom.settings import load_assignment
 
     if options.assignment:

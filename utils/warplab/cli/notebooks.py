@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from warplab.classroom.evidence import lab_checks
-from warplab.course import generation
+from warplab.course.notebooks import generate
 
 
 def add_to(commands: Any) -> None:
@@ -15,7 +15,7 @@ def add_to(commands: Any) -> None:
 
 
 def _notebooks(options: argparse.Namespace) -> int:
-    kept = generation.regenerate(options.root)
+    kept = generate.regenerate(options.root)
     lab_checks.rewrite(options.root)
     for path in kept:
         print(f"{path} holds somebody's work, so it was left alone. Rename it to get a new one.")

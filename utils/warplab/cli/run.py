@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from warplab.runtime.programs import run_program
+from warplab.runtime.frontends.unmodified import run_program
 
 
 def add_to(commands: Any) -> None:

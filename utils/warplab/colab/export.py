@@ -10,9 +10,9 @@ from warplab.colab.links import self_contained
 from warplab.colab.notebook import colab_text
 from warplab.colab.source import Source
 from warplab.colab.wheel import package_files
-from warplab.course.lab_source import LabSource
-from warplab.course.material import lab_sources
-from warplab.course.notebook_file import origin_of
+from warplab.course.notebooks.bundled import lab_sources
+from warplab.course.notebooks.ipynb import origin_of
+from warplab.course.notebooks.source import LabSource
 from warplab.course.syllabus import SYLLABUS
 from warplab.workspace.contents import sealed
 from warplab.workspace.copying import Outcome, update_files

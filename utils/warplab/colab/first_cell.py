@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Mapping, Sequence
 
 from warplab.colab.wheel import make_wheel
-from warplab.course.lab_source import Cell
+from warplab.course.notebooks.source import Cell
 from warplab.workspace.kinds import COLAB_TITLE
 
 # Editors are slow on very long lines, and on very many.

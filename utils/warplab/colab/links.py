@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Sequence
 
-from warplab.course.lab_source import Cell
-from warplab.course.material import GLOSSARY_LINK, glossary, relinked
+from warplab.course.notebooks.bundled import GLOSSARY_LINK, glossary, relinked
+from warplab.course.notebooks.source import Cell
 
 _ENTRY = re.compile(r"(?ms)^### ([^\n]+)\n(.*?)(?=^#{1,3} |\Z)")
 _LINK_WITHIN = re.compile(r"\]\(#([\w-]+)\)")

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Sequence
 
-from warplab.course.lab_source import Cell
-from warplab.course.notebook_file import notebook_text
+from warplab.course.notebooks.ipynb import notebook_text
+from warplab.course.notebooks.source import Cell
 
 _ON_A_T4 = {"accelerator": "GPU", "colab": {"gpuType": "T4", "provenance": []}}
 

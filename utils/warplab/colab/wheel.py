@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Mapping
 from importlib import metadata
 
-from warplab.course.material import PACKAGE
+from warplab.course.notebooks.bundled import PACKAGE
 
 ANSWERS = "warplab/answers/"
 _BESIDE_THE_PACKAGE = ("warplab_pytest.py", "warplab_setup.py")

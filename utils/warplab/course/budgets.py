@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from warplab.hardware import WARP_SIZE
 from warplab.model.timing import significant
-from warplab.runtime.profiling import Profile
+from warplab.runtime.timing.profiling import Profile
 
 Counters = Mapping[str, int]
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from warplab.model.timing import format_seconds, significant
-from warplab.runtime.timed_call import TimedCall
-from warplab.views import markup
-from warplab.views.picture import GREEN, RED
+from warplab.runtime.timing.timed_call import TimedCall
+from warplab.views.drawing import html as markup
+from warplab.views.drawing.canvas import GREEN, RED
 
 GOAL_GPU = "A100"
 """The GPU for which goals on time are set."""

@@ -23,8 +23,8 @@ from warplab.course.language_models import MODELS, stored_model
 from warplab.course.summary import NOT_TRIED, broken_promises
 from warplab.model.timing import significant
 from warplab.runtime.backend import current, start
-from warplab.runtime.profiling import profile
 from warplab.runtime.recording import Replay, record
+from warplab.runtime.timing.profiling import profile
 
 SOLUTION_SECONDS = 300
 _RUN_SOLUTION = (

@@ -10,11 +10,11 @@ from math import prod
 import numpy as np
 from numba import cuda
 
-from warplab.course import remarks
 from warplab.course.budgets import Budget, Requirement
-from warplab.course.diagnosis import explain_unwritten, explain_wrong
+from warplab.course.feedback import remarks
+from warplab.course.feedback.diagnosis import explain_unwritten, explain_wrong
+from warplab.course.feedback.thread_loads import most_for_one_thread
 from warplab.course.problems import Problem
-from warplab.course.thread_loads import most_for_one_thread
 from warplab.course.verdict import Answer, Verdict, describe_exception
 from warplab.errors import CompileError, KernelError
 from warplab.hardware import MAX_THREADS
@@ -24,13 +24,13 @@ from warplab.ptx.effects import MEMORY_WRITES
 from warplab.ptx.parser import parse
 from warplab.ptx.program import Instruction
 from warplab.runtime.backend import current
-from warplab.runtime.later_calls import may_keep_state, second_call_differs
-from warplab.runtime.profiling import Profile
-from warplab.runtime.raw_kernel import RawKernel
+from warplab.runtime.cuda_cpp.raw_kernel import RawKernel
 from warplab.runtime.recording import Copy, Manner, Recording, Refused, Replay, ReplayMemory, record
+from warplab.runtime.replay.later_calls import may_keep_state, second_call_differs
+from warplab.runtime.timing.profiling import Profile
 from warplab.triton_bridge.compiling import LANGUAGE as TRITON
 from warplab.triton_bridge.launches import is_triton_kernel, why_unsupported
-from warplab.views.mistakes import mistake_picture
+from warplab.views.wrong_cells import mistake_picture
 
 KERNEL_ITSELF = "This is the kernel itself. Pass a function that launches it on a grid."
 LATER_CALL = (

@@ -12,11 +12,11 @@ import numpy as np
 from numba import cuda
 
 from warplab.course import problems
-from warplab.course.checking import passes
+from warplab.course.checking.check import passes
 from warplab.course.kernel_exercise import run_problem
-from warplab.course.measured_ladder import LadderTimes, measure_ladder
-from warplab.course.prediction_cache import cached_prediction
-from warplab.course.saving import best_times, save_time
+from warplab.course.ladder_times.measured import LadderTimes, measure_ladder
+from warplab.course.ladder_times.predicted import cached_prediction
+from warplab.course.progress.saving import best_times, save_time
 from warplab.course.verdict import Answer
 from warplab.course.verification import large_matmul, why_wrong
 from warplab.definitions.judging import with_current_definitions
@@ -24,8 +24,8 @@ from warplab.hardware import GPU
 from warplab.hardware.instructions import TENSOR_CORES, gpu_with, has_instruction, what_is_lacking
 from warplab.model.timing import Timing
 from warplab.runtime.backend import current
-from warplab.runtime.cublas import published_reference
-from warplab.runtime.profiling import bench
+from warplab.runtime.timing.cublas import published_reference
+from warplab.runtime.timing.profiling import bench
 from warplab.views.ladder import Ladder, Missing, Result
 
 DEFAULT_SIZE = 4096

@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
-from warplab.course.checking import latest_verdicts
-from warplab.course.drive import upload
-from warplab.course.exercises import GOALS, LABS
-from warplab.course.gains import latest_gains
+from warplab.course.catalogue import GOALS, LABS
+from warplab.course.checking.check import latest_verdicts
+from warplab.course.checking.gains import latest_gains
 from warplab.course.goal import Gain
 from warplab.course.ladder import RUNGS
-from warplab.course.saving import progress_file
+from warplab.course.progress.drive import upload
+from warplab.course.progress.saving import progress_file
 from warplab.display import on_colab
-from warplab.views import markup
+from warplab.views.drawing import html as markup
+from warplab.views.drawing.canvas import GREEN, GREY
 from warplab.views.ladder import Ladder, Result
-from warplab.views.picture import GREEN, GREY
 
 FORMAT_VERSION = 1
 LEAST_GAIN = 0.05

@@ -8,15 +8,20 @@ from typing import Any, Protocol
 
 from numba import cuda
 
+from warplab.course.labs.lab29_capstone.token_times import (
+    LAUNCHES,
+    OTHERS,
+    PRODUCTS,
+    token_times_picture,
+)
 from warplab.model.constants import LAUNCH_SECONDS
 from warplab.model.prediction import total
 from warplab.model.timing import Timing, format_seconds
 from warplab.runtime.backend import current_backend
-from warplab.runtime.emulation import LaunchProfile
-from warplab.runtime.measuring import measure
-from warplab.runtime.profiling import bench, profile
-from warplab.views.picture import Picture
-from warplab.views.token_times import LAUNCHES, OTHERS, PRODUCTS, token_times_picture
+from warplab.runtime.device.emulation import LaunchProfile
+from warplab.runtime.timing.measuring import measure
+from warplab.runtime.timing.profiling import bench, profile
+from warplab.views.drawing.canvas import Picture
 
 
 class Engine(Protocol):

@@ -8,8 +8,8 @@ from typing import Any, Literal, Protocol
 
 from warplab.errors import KernelError
 from warplab.ptx.source import LIBRARY_FOLDERS, quote_line
-from warplab.views import markup
-from warplab.views.picture import GREEN, GREY, RED, Picture
+from warplab.views.drawing import html as markup
+from warplab.views.drawing.canvas import GREEN, GREY, RED, Picture
 
 Answer = Callable[..., Any]
 Status = Literal["passed", "right, but over budget", "failed", "not started", "not checked"]

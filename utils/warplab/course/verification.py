@@ -14,17 +14,17 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from warplab.course.diagnosis import explain_unwritten
+from warplab.course.feedback.diagnosis import explain_unwritten
 from warplab.course.kernel_exercise import ANY_CONFIGURATION, run_problem
 from warplab.course.problems import TOLERANCE, Problem, matmul
 from warplab.course.verdict import Answer, describe_exception
 from warplab.definitions.judging import with_current_definitions
 from warplab.errors import KernelError, LaunchError
 from warplab.runtime.backend import current
-from warplab.runtime.later_calls import without_addresses
-from warplab.runtime.partial_replay import PartialResult, replay_in_part
 from warplab.runtime.recording import Manner, Recording, record
-from warplab.runtime.timed_call import LaunchKey, TimedCall, launch_key
+from warplab.runtime.replay.later_calls import without_addresses
+from warplab.runtime.replay.partial import PartialResult, replay_in_part
+from warplab.runtime.timing.timed_call import LaunchKey, TimedCall, launch_key
 
 INNER_PLACES = 2
 """Drawn at random, beside the corners."""

@@ -4,8 +4,8 @@ import os
 import shutil
 from pathlib import Path
 
-from warplab.course.progress_file import NAME, is_turned_off
-from warplab.course.progress_format import Achievements, Damaged, TooNew
+from warplab.course.progress.file import NAME, is_turned_off
+from warplab.course.progress.format import Achievements, Damaged, TooNew
 from warplab.display import in_notebook, on_colab
 from warplab.doctor.findings import Finding
 
@@ -55,7 +55,7 @@ def judge_progress(path: Path) -> Finding:
 
 def progress() -> list[Finding]:
     if in_notebook():
-        from warplab.course.saving import progress_folder, why_not_saved
+        from warplab.course.progress.saving import progress_folder, why_not_saved
 
         if not (folder := progress_folder()):
             return [Finding("note", "Progress", f"It is not saved, because {why_not_saved()}.")]

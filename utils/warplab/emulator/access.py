@@ -5,16 +5,16 @@ from functools import reduce
 
 import numpy as np
 
-from warplab.emulator.addressing import Access, locate
+from warplab.emulator.analysis.dead_loads import users_of_loads
+from warplab.emulator.checks.bounds import Access, locate
+from warplab.emulator.checks.races import check_race
+from warplab.emulator.counters.counts import WarpRequest
+from warplab.emulator.happens_before.shadow_memory import Use
 from warplab.emulator.lanes import UNSIGNED, Lanes, Mask, first_of, widen
-from warplab.emulator.memory import NEVER_WRITTEN, Bytes, Region
-from warplab.emulator.moving import put_columns, take_cells, take_columns
-from warplab.emulator.races import check_race
-from warplab.emulator.shadow import Use
-from warplab.emulator.spare_reads import users_of_loads
-from warplab.emulator.state import Batch, Frame, UnsetBits, UnsetLoad
-from warplab.emulator.tally import WarpRequest
-from warplab.emulator.unset import new_mark, require_set
+from warplab.emulator.memory.gather_scatter import put_columns, take_cells, take_columns
+from warplab.emulator.memory.regions import NEVER_WRITTEN, Bytes, Region
+from warplab.emulator.state.frames import Batch, Frame, UnsetBits, UnsetLoad
+from warplab.emulator.state.uninitialized import new_mark, require_set
 from warplab.hardware import WARP_SIZE
 
 Marks = list[Lanes | None]

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from warplab.emulator.depot import DEPOT_POINTERS, depot_offset
+from warplab.emulator.analysis.local_arrays import DEPOT_POINTERS, depot_offset
 from warplab.emulator.lanes import DTYPES, Lanes, from_literal, reinterpret, uniform
-from warplab.emulator.layout import RESERVED_SHARED
-from warplab.emulator.special_registers import SPECIAL_REGISTERS, special_register
-from warplab.emulator.state import Frame
-from warplab.emulator.unset import require_set
+from warplab.emulator.memory.layout import RESERVED_SHARED
+from warplab.emulator.state.frames import Frame
+from warplab.emulator.state.special_registers import SPECIAL_REGISTERS, special_register
+from warplab.emulator.state.uninitialized import require_set
 from warplab.ptx.program import (
     Address,
     Function,

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from warplab.emulator.lanes import Lanes, Mask
 from warplab.emulator.operands import NotEmulated, Reader, Site, Writer
-from warplab.emulator.state import Batch, Frame
+from warplab.emulator.state.frames import Batch, Frame
 from warplab.ptx.effects import read_by
 from warplab.ptx.program import TYPE_BYTES
 

@@ -6,17 +6,17 @@ from functools import partial
 
 import numpy as np
 
+from warplab.emulator.counters.counts import MAX_PROBES, Tally
+from warplab.emulator.counters.trace import Trace
 from warplab.emulator.launch import Launch
-from warplab.emulator.layout import Layout
-from warplab.emulator.masked_lanes import MaskedLanes, require_unused
-from warplab.emulator.memory import DeviceMemory
-from warplab.emulator.provenance import read_only_windows, steering_windows
-from warplab.emulator.residency import run_batches
+from warplab.emulator.memory.layout import Layout
+from warplab.emulator.memory.provenance import read_only_windows, steering_windows
+from warplab.emulator.memory.regions import DeviceMemory
+from warplab.emulator.partial_runs.pilot_runs import Census
 from warplab.emulator.sampling import Numbers, sample_blocks
-from warplab.emulator.state import Run
-from warplab.emulator.surveys import Census
-from warplab.emulator.tally import MAX_PROBES, Tally
-from warplab.emulator.trace import Trace
+from warplab.emulator.scheduler.residency import run_batches
+from warplab.emulator.state.frames import Run
+from warplab.emulator.state.masked_lanes import MaskedLanes, require_unused
 from warplab.errors import UnsupportedError
 
 

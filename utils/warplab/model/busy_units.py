@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from warplab.emulator.tally import Target
-from warplab.emulator.traffic import SECTOR_BYTES
+from warplab.emulator.counters.coalescing import SECTOR_BYTES
+from warplab.emulator.counters.counts import Target
 from warplab.hardware import GPU, WARP_SIZE
 from warplab.model import constants
 from warplab.model.counters import Work

@@ -8,7 +8,7 @@ import numpy as np
 
 from warplab.compiler.kernel import CompiledKernel
 from warplab.compiler.sass import SassInstruction
-from warplab.emulator.tally import Tally, Target, Traffic, WarpRequest
+from warplab.emulator.counters.counts import Tally, Target, Traffic, WarpRequest
 from warplab.hardware import WARP_SIZE
 from warplab.model.machine_code import MachineCode
 from warplab.model.opcodes import FAMILIES, family_of, warpgroup_shape

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from warplab.compiler.kernel import CompiledKernel
+from warplab.emulator.counters.counts import Tally, Target
 from warplab.emulator.lanes import Lanes
-from warplab.emulator.tally import Tally, Target
 from warplab.hardware import GPU, Occupancy
 from warplab.model.busy_units import add_arithmetic, add_local_memory, add_memory
 from warplab.model.counters import Work, count_work

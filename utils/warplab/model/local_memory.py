@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from warplab.compiler.sass import SassInstruction
-from warplab.emulator.traffic import SECTOR_BYTES
+from warplab.emulator.counters.coalescing import SECTOR_BYTES
 from warplab.hardware import GPU, WARP_SIZE, Occupancy
 from warplab.model.counters import Work
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from warplab.emulator.counters.coalescing import SECTOR_BYTES
+from warplab.emulator.counters.counts import Target
 from warplab.emulator.lanes import Lanes
-from warplab.emulator.surveys import Sharing
-from warplab.emulator.tally import Target
-from warplab.emulator.traffic import SECTOR_BYTES
+from warplab.emulator.partial_runs.pilot_runs import Sharing
 from warplab.hardware import GPU
 from warplab.model.counters import Work
 

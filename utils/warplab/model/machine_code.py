@@ -16,8 +16,8 @@ import numpy as np
 
 from warplab.compiler.kernel import CompiledKernel
 from warplab.compiler.sass import SassInstruction, disassemble
+from warplab.emulator.counters.counts import Tally
 from warplab.emulator.lanes import Lanes
-from warplab.emulator.tally import Tally
 from warplab.model.opcodes import WARPGROUP_OPCODES
 from warplab.ptx.flow import Block, basic_blocks
 from warplab.ptx.program import Instruction, Module

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from warplab.emulator.traffic import SECTOR_BYTES
+from warplab.emulator.counters.coalescing import SECTOR_BYTES
 from warplab.model import constants
 from warplab.model.constants import FITTED, LAUNCH_SECONDS, Fitted
 from warplab.model.demand import ISSUE, TENSOR, ByLine, Demand

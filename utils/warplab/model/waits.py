@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from warplab.compiler.sass import SassInstruction
-from warplab.emulator.tally import Target
-from warplab.emulator.traffic import SECTOR_BYTES
+from warplab.emulator.counters.coalescing import SECTOR_BYTES
+from warplab.emulator.counters.counts import Target
 from warplab.model import constants
 from warplab.model.busy_units import tensor_cycles
 from warplab.model.counters import Access, Work

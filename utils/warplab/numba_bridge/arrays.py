@@ -7,7 +7,7 @@ import numpy as np
 from numba import cuda
 from numba.cuda.cudadrv import devicearray, driver
 
-from warplab.emulator.memory import Bytes
+from warplab.emulator.memory.regions import Bytes
 from warplab.errors import LaunchError
 from warplab.numba_bridge.compatibility import also
 from warplab.numba_bridge.context import Context

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numba.cuda.cudadrv import driver
 
-from warplab.emulator.memory import Region
+from warplab.emulator.memory.regions import Region
 from warplab.errors import UnsupportedError, without_internals
 from warplab.hardware import GPU, MAX_THREADS, WARP_SIZE, occupancy
 from warplab.hardware.gpus import DEFAULT_SHARED_LIMIT, MAX_SIDES

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from warplab.compiler.kernel import CompiledKernel
-from warplab.emulator.memory import Bytes, Region
+from warplab.emulator.memory.regions import Bytes, Region
 from warplab.hardware import GPU
 
 

@@ -14,7 +14,7 @@ import ml_dtypes
 import numpy as np
 from numba import cuda
 
-from warplab.emulator.memory import Bytes
+from warplab.emulator.memory.regions import Bytes
 from warplab.errors import LaunchError
 
 

@@ -11,11 +11,11 @@ from warplab.hardware.gpus import plain_name
 from warplab.hardware.instructions import gpu_with, what_is_lacking
 from warplab.numba_bridge import driver
 from warplab.numba_bridge.launches import NumbaLaunch, catch_launches
-from warplab.runtime.device import EmulatedDevice
-from warplab.runtime.features import caveat, target
-from warplab.runtime.real_gpu import NoGPU, try_gpu
+from warplab.runtime.compile_targets import caveat, target
+from warplab.runtime.device.emulated import EmulatedDevice
+from warplab.runtime.device.uninitialized_tensors import mark_new_tensors
+from warplab.runtime.real_gpu.probe import NoGPU, try_gpu
 from warplab.runtime.session import Session
-from warplab.runtime.unset_tensors import mark_new_tensors
 from warplab.triton_bridge.launches import why_unsupported
 
 BACKENDS = ("gpu", "emulator")

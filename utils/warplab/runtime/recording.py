@@ -13,16 +13,16 @@ from typing import Any, Literal, NoReturn
 import numpy as np
 from numba import cuda
 
-from warplab.emulator.memory import Bytes, DeviceMemory, Region
+from warplab.emulator.memory.regions import Bytes, DeviceMemory, Region
 from warplab.hardware import GPU
 from warplab.numba_bridge.arrays import emulated_address
 from warplab.numba_bridge.tensors import read_storage
 from warplab.runtime.backend import current
-from warplab.runtime.calls import KernelCall
-from warplab.runtime.device import EmulatedDevice
-from warplab.runtime.emulation import LaunchProfile
-from warplab.runtime.tensor_memory import TensorMemory
-from warplab.runtime.watcher import Watcher
+from warplab.runtime.device.emulated import EmulatedDevice
+from warplab.runtime.device.emulation import LaunchProfile
+from warplab.runtime.device.kernel_call import KernelCall
+from warplab.runtime.device.launch_profiler import Watcher
+from warplab.runtime.device.torch_storage import TensorMemory
 
 MAX_LAUNCHES = 256
 

@@ -15,13 +15,13 @@ from warplab.numba_bridge import driver
 from warplab.numba_bridge.compatibility import as_driver_error
 from warplab.numba_bridge.device import one_call_at_a_time
 from warplab.numba_bridge.launches import Stage
-from warplab.runtime.call_site import add_calling_line
-from warplab.runtime.calls import KernelCall, check_resources, geometry, stream_number
-from warplab.runtime.device import EmulatedDevice
-from warplab.runtime.features import compile_for
-from warplab.runtime.staging import Staging
-from warplab.runtime.stopwatch import StopwatchNote
-from warplab.runtime.watcher import Watcher
+from warplab.runtime.compile_targets import compile_for
+from warplab.runtime.device.call_site import add_calling_line
+from warplab.runtime.device.emulated import EmulatedDevice
+from warplab.runtime.device.kernel_call import KernelCall, check_resources, geometry, stream_number
+from warplab.runtime.device.launch_profiler import Watcher
+from warplab.runtime.device.staging import Staging
+from warplab.runtime.device.wall_clock_warning import StopwatchNote
 
 
 class CannotMeasure(Exception):

@@ -9,10 +9,10 @@ from warplab.display import Displayable
 from warplab.hardware import GPUChoice
 from warplab.model.timing import Timing
 from warplab.runtime.backend import resolve_gpu
-from warplab.runtime.clock import TICKS_PER_SECOND, Span
-from warplab.runtime.cupy_stand_in import patching
-from warplab.runtime.device import EmulatedDevice
-from warplab.runtime.profiling import profile, require_function
+from warplab.runtime.device.clock import TICKS_PER_SECOND, Span
+from warplab.runtime.device.emulated import EmulatedDevice
+from warplab.runtime.frontends.cupy_shim import patching
+from warplab.runtime.timing.profiling import profile, require_function
 
 
 @dataclass(frozen=True, repr=False)

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from warplab.hardware.instructions import TENSOR_CORES
 from warplab.model.accuracy import MEDIAN_ERROR
 from warplab.model.timing import Timing, format_seconds, origin, significant
-from warplab.runtime.cublas import Reference
-from warplab.views import markup
-from warplab.views.picture import BLUE, GREY, INK, ORANGE, PAPER, RED, RULE, Picture
+from warplab.runtime.timing.cublas import Reference
+from warplab.views.drawing import html as markup
+from warplab.views.drawing.canvas import BLUE, GREY, INK, ORANGE, PAPER, RED, RULE, Picture
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -2,7 +2,7 @@
 
 from warplab.model.pipeline_schedule import Schedule
 from warplab.model.timing import format_seconds
-from warplab.views.picture import (
+from warplab.views.drawing.canvas import (
     GREY,
     HATCHED,
     MARGIN,

@@ -6,8 +6,8 @@ from html import escape
 from itertools import groupby
 
 from warplab.model.timing import Timing
-from warplab.views import markup
-from warplab.views.picture import BLUE, GREEN, GREY, RED
+from warplab.views.drawing import html as markup
+from warplab.views.drawing.canvas import BLUE, GREEN, GREY, RED
 
 _MARKS = {"passed": ("●", GREEN), "not started": ("○", GREY)}
 _TRIED = ("◐", RED)

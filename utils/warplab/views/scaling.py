@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 
 from warplab.model.timing import Timing, format_seconds
-from warplab.views.picture import BLUE, GREY, INK, WIDTH, Canvas, Picture
+from warplab.views.drawing.canvas import BLUE, GREY, INK, WIDTH, Canvas, Picture
 
 LEFT, RIGHT, HEIGHT, INSET = 90, WIDTH - 30, 240, 40
 LABEL_WIDTH = 72

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from warplab.views.picture import BLUE, GREEN, GREY, INK, ORANGE, RED, WIDTH, Canvas, Picture
+from warplab.views.drawing.canvas import BLUE, GREEN, GREY, INK, ORANGE, RED, WIDTH, Canvas, Picture
 
 LEFT, RIGHT, HEIGHT = 80, WIDTH - 220, 260
 # Wide lines first, so that a series which lies on an earlier one hides little of it.

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from warplab.model.timing import significant
-from warplab.views.picture import (
+from warplab.views.drawing.canvas import (
     BLUE,
     GREEN,
     GREY,

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from warplab.views.picture import (
+from warplab.views.drawing.canvas import (
     BLUE,
     GREY,
     INK,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from warplab.views.picture import (
+from warplab.views.drawing.canvas import (
     GREY,
     INK,
     MARGIN,

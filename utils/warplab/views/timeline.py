@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from warplab.display import as_html, as_text
 from warplab.model.timing import format_seconds
-from warplab.runtime.clock import SMS, TO_DEVICE, TO_HOST, Span
+from warplab.runtime.device.clock import SMS, TO_DEVICE, TO_HOST, Span
 from warplab.runtime.timeline import Timeline
-from warplab.views.picture import (
+from warplab.views.drawing.canvas import (
     BLUE,
     GREEN,
     GREY,

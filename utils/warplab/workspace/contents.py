@@ -6,9 +6,9 @@ import re
 from functools import partial
 from pathlib import Path
 
-from warplab.course import material
-from warplab.course.lab_source import Cell, LabSource
-from warplab.course.notebook_file import notebook_text
+from warplab.course.notebooks import bundled
+from warplab.course.notebooks.ipynb import notebook_text
+from warplab.course.notebooks.source import Cell, LabSource
 
 GLOSSARY = "glossary.md"
 _SEAL = re.compile(rb"(.*)\n<!-- warplab 1 (\w+) -->\s*", re.DOTALL)
@@ -17,13 +17,13 @@ _SEAL = re.compile(rb"(.*)\n<!-- warplab 1 (\w+) -->\s*", re.DOTALL)
 def course_files() -> dict[Path, bytes]:
     """By their places in the learner's folder."""
     files = {}
-    for source in map(LabSource.read, material.lab_sources()):
+    for source in map(LabSource.read, bundled.lab_sources()):
         for folder, solved in (("labs", False), ("solutions", True)):
-            cells = material.relinked(source.version(solved), partial(_address, folder))
+            cells = bundled.relinked(source.version(solved), partial(_address, folder))
             place = Path(_place_of(f"{folder}/{source.name}.ipynb") or "")
             files[place] = notebook_text(source.name, cells).encode()
-    glossary = Cell("markdown", material.glossary(), {})
-    text = material.relinked([glossary], partial(_address, "docs"))[0].text.encode()
+    glossary = Cell("markdown", bundled.glossary(), {})
+    text = bundled.relinked([glossary], partial(_address, "docs"))[0].text.encode()
     files[Path(GLOSSARY)] = sealed(text)
     return files
 

@@ -8,11 +8,11 @@ from enum import Enum, auto
 from itertools import count
 from pathlib import Path
 
-from warplab.course.notebook_file import holds_work, origin_of
+from warplab.atomic_write import write_whole
+from warplab.course.notebooks.ipynb import holds_work, origin_of
 from warplab.workspace.contents import course_files, read_seal
 from warplab.workspace.folder import checkout_of, has_outputs
 from warplab.workspace.kinds import kind_of
-from warplab.writing import write_whole
 
 PREVIOUS = "previous"
 """The folder that keeps the outputs of a lab that was run, unchanged, before its refresh."""

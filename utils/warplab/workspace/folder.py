@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from warplab.course.notebook_file import holds_work
+from warplab.course.notebooks.ipynb import holds_work
 from warplab.course.syllabus import SYLLABUS
 
 DEFAULT = Path("warplab-labs")

@@ -9,7 +9,7 @@ from warplab.classroom.evidence.kernels import code_digest
 from warplab.classroom.evidence.launches import RepeatedLaunches, gather_launches
 from warplab.classroom.evidence.leaderboard import NotTimed, predicted_seconds
 from warplab.classroom.evidence.values import RepeatedAnswer, gather_values
-from warplab.course.checking import not_a_function
+from warplab.course.checking.check import not_a_function
 from warplab.course.kernel_exercise import KERNEL_ITSELF, KernelExercise, is_kernel
 from warplab.course.verdict import Exercise, Verdict
 from warplab.definitions.judging import with_current_definitions

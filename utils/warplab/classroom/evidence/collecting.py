@@ -12,26 +12,26 @@ from typing import Any
 from unittest.mock import patch
 
 import warplab
+from warplab.atomic_write import write_whole
 from warplab.classroom.evidence import files
 from warplab.classroom.evidence.answers import gather
 from warplab.classroom.evidence.cells import parse_cell
-from warplab.classroom.evidence.kinds import why_not_gradable
-from warplab.classroom.evidence.lab_checks import emulate, expression_of, needs_of
-from warplab.classroom.evidence.sparing import ANSWERS, Spared, Sparing, show_nothing
-from warplab.classroom.evidence.statements import (
+from warplab.classroom.evidence.dependencies import (
     Statement,
     checks_in,
     effects,
     globals_read,
     needed_by,
 )
-from warplab.classroom.paper import Paper
+from warplab.classroom.evidence.gradable import why_not_gradable
+from warplab.classroom.evidence.lab_checks import emulate, expression_of, needs_of
+from warplab.classroom.evidence.skipping import ANSWERS, Spared, Sparing, show_nothing
 from warplab.classroom.records import Notebook
+from warplab.classroom.student_assignment import Paper
 from warplab.classroom.variants.cells import answer_name
-from warplab.course import checking
-from warplab.course.exercises import LABS, find_exercise
+from warplab.course.catalogue import LABS, find_exercise
+from warplab.course.checking import check as checking
 from warplab.course.verdict import Verdict, describe_exception
-from warplab.writing import write_whole
 
 
 def collect(notebook: Notebook, paper: Paper, folder: Path) -> None:

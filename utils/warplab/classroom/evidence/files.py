@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from warplab.writing import write_whole
+from warplab.atomic_write import write_whole
 
 FORMAT_VERSION = 2
 MOST_BYTES = 32 * 2**20

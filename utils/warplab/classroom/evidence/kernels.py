@@ -14,7 +14,7 @@ from warplab.hardware import GPU
 from warplab.hardware.gpus import Capability
 from warplab.numba_bridge.compiling import rebuild_numba
 from warplab.ptx.parser import parse
-from warplab.runtime.features import compile_for
+from warplab.runtime.compile_targets import compile_for
 from warplab.triton_bridge.compiling import LANGUAGE as TRITON
 from warplab.triton_bridge.compiling import rebuild_triton
 

@@ -8,8 +8,8 @@ from contextlib import redirect_stdout
 from functools import cache
 from pathlib import Path
 
-from warplab.classroom.evidence.statements import checks_in
-from warplab.course.lab_source import LabSource
+from warplab.classroom.evidence.dependencies import checks_in
+from warplab.course.notebooks.source import LabSource
 from warplab.runtime.backend import setup
 
 TABLE = Path(__file__).with_suffix(".json")

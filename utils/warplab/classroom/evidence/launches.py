@@ -9,19 +9,18 @@ from typing import Any
 import numpy as np
 
 from warplab.classroom.evidence.files import BadEvidence, require
+from warplab.classroom.evidence.json_codec import decode_bytes, encode_bytes
 from warplab.classroom.evidence.kernels import encode_kernel, rebuild
 from warplab.classroom.evidence.leaderboard import record_for_timing
-from warplab.classroom.evidence.plain import decode_bytes, encode_bytes
 from warplab.compiler.kernel import CompiledKernel
 from warplab.course.kernel_exercise import KernelExercise
 from warplab.course.verdict import Described, describe_exception
-from warplab.emulator.memory import PARAMETER_BASE, WINDOW
+from warplab.emulator.memory.regions import PARAMETER_BASE, WINDOW
 from warplab.errors import CompileError
 from warplab.hardware import GPU
 from warplab.ptx.source import ArrayLabel
 from warplab.runtime.backend import current
-from warplab.runtime.calls import KernelCall, check_resources, geometry
-from warplab.runtime.later_calls import second_call_differs
+from warplab.runtime.device.kernel_call import KernelCall, check_resources, geometry
 from warplab.runtime.recording import (
     MAX_LAUNCHES,
     ArraySpec,
@@ -33,6 +32,7 @@ from warplab.runtime.recording import (
     Upload,
     record,
 )
+from warplab.runtime.replay.later_calls import second_call_differs
 
 MOST_ALLOCATED = 2**30
 """Bytes, in one recording."""

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from warplab.classroom.evidence import files
 from warplab.classroom.evidence.answers import Judged, judge_evidence, unreadable
-from warplab.classroom.evidence.kinds import why_not_gradable
+from warplab.classroom.evidence.gradable import why_not_gradable
 from warplab.classroom.evidence.lab_checks import emulate, needs_of
 from warplab.classroom.evidence.mistakes import mistake_in
-from warplab.classroom.paper import Paper
 from warplab.classroom.records import Mark
+from warplab.classroom.student_assignment import Paper
 from warplab.classroom.variants.cells import answer_name
 from warplab.course.verdict import Exercise, Verdict
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from warplab.classroom.evidence.files import BadEvidence
-from warplab.classroom.evidence.plain import decode, encode
+from warplab.classroom.evidence.json_codec import decode, encode
 from warplab.course.verdict import Answer, Described, Exercise, describe_exception
 from warplab.numba_bridge.tensors import is_tensor
 

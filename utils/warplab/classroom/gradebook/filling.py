@@ -10,7 +10,7 @@ from pathlib import Path
 from warplab.classroom.gradebook.layout import Gradebook
 from warplab.classroom.gradebook.matching import for_each_member, match_students
 from warplab.classroom.records import Submission
-from warplab.classroom.spreadsheets import SheetError, as_text, parse_number
+from warplab.classroom.sheets.reading import SheetError, as_text, parse_number
 
 # Canvas's marks for a student who is excused, or who was not set the assignment.
 _EXEMPT = ("ex", "excused", "n/a")

@@ -7,7 +7,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from warplab.classroom.gradebook import moodle
-from warplab.classroom.spreadsheets import Row, Sheet, SheetError, folded, parse_number, read_sheet
+from warplab.classroom.sheets.reading import (
+    Row,
+    Sheet,
+    SheetError,
+    folded,
+    parse_number,
+    read_sheet,
+)
 
 # Canvas's headings are always English. Moodle's follow the teacher's language.
 _FULL_NAME = ("Student", "Full name", "Vollständiger Name", "Nom complet", "Nombre completo")

@@ -5,7 +5,7 @@ They are from its language packs for version 4.5. Each comment gives a string's 
 
 import re
 
-from warplab.classroom.spreadsheets import folded
+from warplab.classroom.sheets.reading import folded
 
 # assign: status
 STATUS = ("Status", "Statut", "Estado")

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from warplab.classroom.gradebook.layout import Gradebook, Student
-from warplab.classroom.spreadsheets import Sheet, folded
+from warplab.classroom.sheets.reading import Sheet, folded
 
 # Moodle's string `submissionteam` in its language packs, and Canvas's export of groups.
 _GROUP = ("Group", "Gruppe", "Groupe", "Grupo", "Group name", "Team")

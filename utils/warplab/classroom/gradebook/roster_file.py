@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from warplab.atomic_write import write_whole
 from warplab.classroom.gradebook.layout import Gradebook, Student, is_heading, list_students
 from warplab.classroom.gradebook.roster import Roster, roster_of
-from warplab.classroom.results_folder import STORE, read_record
-from warplab.classroom.spreadsheets import Row, SheetError, folded, read_sheet
-from warplab.writing import write_whole
+from warplab.classroom.grading.results_folder import STORE, read_record
+from warplab.classroom.sheets.reading import Row, SheetError, folded, read_sheet
 
 FORMAT_VERSION = 1
 _RECORD = Path(STORE, "roster.json")

@@ -9,18 +9,18 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from warplab.atomic_write import write_whole
 from warplab.classroom.assignment import Assignment
 from warplab.classroom.gradescope.packing import DEFAULT_MINUTES, SETTINGS_FOLDER, SOLUTIONS_FILE
 from warplab.classroom.gradescope.results import results_json, typed_id
+from warplab.classroom.grading.other_handouts import unless_from_another_handout
 from warplab.classroom.job import SCORING_START_SECONDS, GraderError, grade_one
-from warplab.classroom.other_handouts import unless_from_another_handout
-from warplab.classroom.plain_records import submission_from
 from warplab.classroom.records import Limits, Result
+from warplab.classroom.records_json import submission_from
 from warplab.classroom.sandbox.models import fetch_models
 from warplab.classroom.settings.reading import FILE_NAME, load_assignment
 from warplab.classroom.submissions import one_submission
-from warplab.course.material import PACKAGE
-from warplab.writing import write_whole
+from warplab.course.notebooks.bundled import PACKAGE
 
 _SPARE_SECONDS = 60
 """For starting, and for writing the results."""

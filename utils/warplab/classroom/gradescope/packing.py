@@ -11,8 +11,8 @@ from pathlib import Path
 from warplab.classroom.assignment import Assignment
 from warplab.classroom.gradescope import scripts
 from warplab.classroom.gradescope.results import unfinished
-from warplab.classroom.plain_records import as_json
-from warplab.classroom.references import reference_submission
+from warplab.classroom.grading.reference_submission import reference_submission
+from warplab.classroom.records_json import as_json
 from warplab.colab.libraries import LARGE_LIBRARIES, large_libraries
 from warplab.colab.wheel import make_wheel, package_files
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from warplab.classroom.assignment import Assignment
 from warplab.classroom.handout.guards import FLAG, Guard, when_a_rung_is_timed
-from warplab.classroom.handout.holes import MARK, without_references, without_solutions
 from warplab.classroom.handout.leaks import Solution
 from warplab.classroom.handout.record import Handout
+from warplab.classroom.handout.redaction import MARK, without_references, without_solutions
 from warplab.classroom.variants import RUNG_VARIANTS, with_variants
 from warplab.colab.links import self_contained
-from warplab.course.lab_source import Cell, LabSource
+from warplab.course.notebooks.source import Cell, LabSource
 from warplab.workspace.kinds import HANDOUT_MODULE
 
 

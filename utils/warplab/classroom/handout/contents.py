@@ -4,23 +4,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from warplab.classroom.assignment import Assignment
+from warplab.classroom.custom_exercises import COURSE_LABS
 from warplab.classroom.handout import record
 from warplab.classroom.handout.cells import handout_cells
-from warplab.classroom.handout.holes import rungs_used_by
 from warplab.classroom.handout.leaks import Solution, solutions_of
 from warplab.classroom.handout.own_labs import require_sound
-from warplab.classroom.own_checks import COURSE_LABS
+from warplab.classroom.handout.redaction import rungs_used_by
 from warplab.classroom.sealing import FOLDER, require_sealable, sealed_checks, sealed_modules
 from warplab.classroom.settings.labs import source_of
 from warplab.colab.first_cell import carried, first_cell
 from warplab.colab.libraries import large_libraries
 from warplab.colab.notebook import colab_text
 from warplab.colab.wheel import ANSWERS, make_wheel, package_files
-from warplab.course.hints import LEFT_OUT, STEPS
-from warplab.course.lab_source import LabSource
+from warplab.course.checking.hints import LEFT_OUT, STEPS
 from warplab.course.ladder import RUNGS
-from warplab.course.material import PACKAGE
-from warplab.course.notebook_file import notebook_text
+from warplab.course.notebooks.bundled import PACKAGE
+from warplab.course.notebooks.ipynb import notebook_text
+from warplab.course.notebooks.source import LabSource
 
 _FOR_THE_WARM_UP = (
     "That is about the plain task, your warm-up. Your variant also changes the indices and the"

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Sequence
 
-from warplab.classroom.handout.holes import MARK
+from warplab.classroom.handout.redaction import MARK
 
 FLAG = "PASTED"
 _WHOLE = ("wl.check(", "wl.ladder(", "wl.summary(")

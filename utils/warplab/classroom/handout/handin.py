@@ -11,7 +11,7 @@ from warplab.classroom.job import grade_one
 from warplab.classroom.notebooks import read_notebook
 from warplab.classroom.records import Notebook, Result, Submission
 from warplab.classroom.variants.draw import normal_id
-from warplab.views.markup import text_table
+from warplab.views.drawing.html import text_table
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from warplab.course.lab_source import LabSource
+from warplab.course.notebooks.source import LabSource
 
 _BLOCK = re.compile(r"(?s)BEGIN SOLUTION[^\n]*\n(.*?)[^\n]*END SOLUTION")
 _COMMENT = re.compile(r"(^\s*|\s\s)(#|//)\s.*")

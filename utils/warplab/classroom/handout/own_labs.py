@@ -7,15 +7,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from warplab.classroom.assignment import Assignment
+from warplab.classroom.custom_exercises import COURSE_LABS
 from warplab.classroom.evidence.scoring import NO_ANSWER
-from warplab.classroom.handout.holes import MARK
 from warplab.classroom.handout.leaks import solutions_of
+from warplab.classroom.handout.redaction import MARK
 from warplab.classroom.job import grade_one
 from warplab.classroom.notebooks import read_notebook
-from warplab.classroom.own_checks import COURSE_LABS
 from warplab.classroom.records import Submission
 from warplab.classroom.settings.labs import source_of
-from warplab.course.lab_source import LabSource, LabSourceError
+from warplab.course.notebooks.source import LabSource, LabSourceError
 
 _MARKERS = "a line `# BEGIN SOLUTION` and a line `# END SOLUTION`"
 # The words of a line, in small letters. Some are the markers of otter-grader and nbgrader.

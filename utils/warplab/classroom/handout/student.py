@@ -8,7 +8,7 @@ from pathlib import Path
 from warplab.classroom.handout.record import find_handout
 from warplab.classroom.variants.draw import normal_id
 from warplab.colab.front_end import open_notebook
-from warplab.course.hints import handout_hints
+from warplab.course.checking.hints import handout_hints
 from warplab.display import in_notebook
 
 

@@ -5,9 +5,9 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
+from warplab.atomic_write import write_whole
 from warplab.colab.wheel import zipped
-from warplab.course.notebook_file import holds_work
-from warplab.writing import write_whole
+from warplab.course.notebooks.ipynb import holds_work
 
 FORMAT_VERSION = 1
 FOLDER, ARCHIVE = "handout", "handout.zip"

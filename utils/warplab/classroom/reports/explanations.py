@@ -6,9 +6,9 @@ from warplab.classroom.assignment import Assignment
 from warplab.classroom.reports.code import code_block
 from warplab.classroom.reports.feedback import Details, link
 from warplab.classroom.reports.grades import Grade, number
+from warplab.classroom.reports.markdown import written
 from warplab.classroom.reports.pages import listed, tag
-from warplab.classroom.reports.written import written
-from warplab.views.markup import Html
+from warplab.views.drawing.html import Html
 
 
 def explanations(

@@ -10,11 +10,11 @@ from warplab.classroom.evidence.leaderboard import SIZE
 from warplab.classroom.records import Mark, Notebook, Result
 from warplab.classroom.reports.code import answer_code, code_block, whole_code
 from warplab.classroom.reports.grades import Grade, number
+from warplab.classroom.reports.markdown import written
 from warplab.classroom.reports.pages import table, tag
-from warplab.classroom.reports.written import written
 from warplab.course.verdict import Verdict
 from warplab.model.timing import format_seconds
-from warplab.views.markup import Html
+from warplab.views.drawing.html import Html
 
 _MOST_UNPLACED = 20
 

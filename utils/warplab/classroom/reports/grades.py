@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from warplab.classroom.assignment import Assignment
 from warplab.classroom.records import Result
-from warplab.classroom.spreadsheets import as_text
+from warplab.classroom.sheets.reading import as_text
 
 
 @dataclass(frozen=True)

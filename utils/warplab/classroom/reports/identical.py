@@ -8,7 +8,7 @@ from warplab.classroom.reports.code import code_block
 from warplab.classroom.reports.feedback import Details, link
 from warplab.classroom.reports.grades import Grade
 from warplab.classroom.reports.pages import listed, tag
-from warplab.views.markup import Html
+from warplab.views.drawing.html import Html
 
 FILE_NAME = "identical.html"
 SHOWN = 6

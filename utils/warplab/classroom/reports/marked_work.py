@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from warplab.classroom.assignment import Assignment
+from warplab.classroom.grading.results_folder import last_rows, read_record
 from warplab.classroom.records import Submission
 from warplab.classroom.reports.grades import Grade, number
-from warplab.classroom.reports.written import written
-from warplab.classroom.results_folder import last_rows, read_record
-from warplab.classroom.spreadsheets import as_text
+from warplab.classroom.reports.markdown import written
+from warplab.classroom.sheets.reading import as_text
 
 FORMAT_VERSION = 1
 FILE_NAME = ".marked.json"

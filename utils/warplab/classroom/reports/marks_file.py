@@ -8,7 +8,7 @@ from pathlib import Path
 
 from warplab.classroom.assignment import Assignment
 from warplab.classroom.reports.grades import Grade, ManualMarks, csv_text, number
-from warplab.classroom.spreadsheets import (
+from warplab.classroom.sheets.reading import (
     Row,
     Sheet,
     SheetError,

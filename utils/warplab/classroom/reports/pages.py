@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from pathlib import Path
 
-from warplab.views.markup import Html
-from warplab.views.picture import BLUE, GREY, INK, PAPER, RED, RULE, SANS
+from warplab.views.drawing.canvas import BLUE, GREY, INK, PAPER, RED, RULE, SANS
+from warplab.views.drawing.html import Html
 
 _OPENING = '<!doctype html><html lang="en"><meta charset="utf-8"><!-- warplab report -->'
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from nbformat import v4
 
+from warplab.atomic_write import write_whole
 from warplab.classroom.gradebook.roster import Roster
 from warplab.classroom.reports.grades import Grade, number
-from warplab.views.picture import counted
-from warplab.writing import write_whole
+from warplab.views.drawing.canvas import counted
 
 _UPLOAD = {"canvas": "Re-Upload Submissions", "moodle": "Upload feedback files in a zip"}
 _PAGE = "feedback.html"

@@ -12,9 +12,9 @@ from functools import cache
 from pathlib import Path
 
 from warplab.classroom.sandbox.installation import environment, installed_paths
-from warplab.course.material import PACKAGE
+from warplab.course.notebooks.bundled import PACKAGE
 
-CONFINE = [sys.executable, "-I", "-S", str(Path(__file__).with_name("confine.py"))]
+CONFINE = [sys.executable, "-I", "-S", str(Path(__file__).with_name("rlimits.py"))]
 OWN_PROCESSES = 2
 """One outside the namespaces, and one that is their process 1."""
 

@@ -5,7 +5,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from warplab.course.exercises import LABS
+from warplab.course.catalogue import LABS
 from warplab.course.language_models import FILES, FOLDER_VARIABLE, MODELS, fetch_model, stored_model
 from warplab.errors import ModelUnavailable
 

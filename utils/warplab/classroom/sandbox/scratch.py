@@ -17,7 +17,7 @@ from threading import Event
 import psutil
 
 from warplab.classroom.records import Limits, Outcome
-from warplab.classroom.sandbox import bubblewrap, installation, warden
+from warplab.classroom.sandbox import bubblewrap, installation, supervisor
 
 MEGABYTE = 2**20
 THREADS_PER_PROCESS = 8
@@ -83,7 +83,7 @@ class Sandbox:
     def _under_warden(self, orders: str, seconds: float) -> Ending:
         deadline = time.monotonic() + seconds
         with subprocess.Popen(
-            [sys.executable, "-P", warden.__file__],
+            [sys.executable, "-P", supervisor.__file__],
             env=installation.environment(),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -130,4 +130,4 @@ def open_sandbox(stop: Event | None = None) -> Iterator[Sandbox]:
     try:
         yield Sandbox(folder, isolation, isolation.new_user(), stop or Event())
     finally:
-        warden.remove_folder(folder)
+        supervisor.remove_folder(folder)

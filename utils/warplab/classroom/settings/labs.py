@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from warplab.classroom.own_checks import COURSE_LABS, load_checks
-from warplab.classroom.text_encoding import encoding_of
-from warplab.course.exercises import LABS
-from warplab.course.material import lab_sources
+from warplab.classroom.custom_exercises import COURSE_LABS, load_checks
+from warplab.classroom.sheets.encoding import encoding_of
+from warplab.course.catalogue import LABS
+from warplab.course.notebooks.bundled import lab_sources
 from warplab.course.verdict import Exercise
 
 MAX_BYTES = 1_000_000

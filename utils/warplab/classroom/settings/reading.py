@@ -14,7 +14,7 @@ from warplab.classroom.assignment import Assignment, Question, named_gpu
 from warplab.classroom.records import Limits
 from warplab.classroom.settings.labs import Lab, find_lab, path_within, read_text
 from warplab.classroom.variants import RUNG_VARIANTS, variant_key
-from warplab.course.exercises import LABS
+from warplab.course.catalogue import LABS
 from warplab.hardware import DEFAULT_GPU
 from warplab.hardware.choice import is_path
 from warplab.hardware.names import table_entry

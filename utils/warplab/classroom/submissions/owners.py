@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from warplab.classroom.gradebook.layout import Student
 from warplab.classroom.gradebook.roster import Roster
 from warplab.classroom.records import Notebook, Outcome
-from warplab.classroom.spreadsheets import folded
+from warplab.classroom.sheets.reading import folded
 from warplab.classroom.submissions.files import Parts
 from warplab.classroom.submissions.ids import TypedIds, students_in
 from warplab.classroom.submissions.names import (

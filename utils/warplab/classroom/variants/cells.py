@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from warplab.classroom.variants.catalogue import RUNG_VARIANTS
 from warplab.classroom.variants.exercises import plain_exercise
-from warplab.course.lab_source import Cell
+from warplab.course.notebooks.source import Cell
 
 _MODULE = "warplab.classroom.variants"
 

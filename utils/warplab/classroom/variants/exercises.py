@@ -8,10 +8,10 @@ import numpy as np
 from warplab.classroom.variants.catalogue import Layout, Variant, find_variant
 from warplab.classroom.variants.mistakes import mistakes_of
 from warplab.course.budgets import COALESCED_LOADS, COALESCED_STORES
-from warplab.course.exercises import EXERCISES
+from warplab.course.catalogue import EXERCISES
 from warplab.course.kernel_exercise import KernelExercise
+from warplab.course.labs.shared.tile_budgets import few_conflicts
 from warplab.course.problems import Formula, Problem, matmul
-from warplab.course.tile_budgets import few_conflicts
 from warplab.runtime.recording import ArraySpec
 
 _TURNED_TILE = few_conflicts(

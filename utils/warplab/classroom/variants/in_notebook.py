@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from warplab.classroom.variants.draw import choose_variant, normal_id
 from warplab.classroom.variants.exercises import plain_exercise, variant_exercise
 from warplab.classroom.variants.task import task_text
-from warplab.course.checking import judge, stand_ins
+from warplab.course.checking.check import judge, stand_ins
 from warplab.course.verdict import Verdict
 
 _NO_ID = "Put your id in the STUDENT_ID cell, in quotes, and run it. Then draw your variant."

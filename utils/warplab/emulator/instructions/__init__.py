@@ -1,11 +1,10 @@
 """One module for each family of instructions. Importing them fills the registry."""
 
-from warplab.emulator.instructions import (  # noqa: F401
-    async_copies,
+# ruff: noqa: F401
+from warplab.emulator.instructions import (
     atomics,
     barriers,
     bits,
-    bulk_copies,
     clusters,
     comparison,
     conversion,
@@ -13,12 +12,10 @@ from warplab.emulator.instructions import (  # noqa: F401
     index_checks,
     integer,
     loads_and_stores,
-    matrix_moves,
     mbarrier,
-    mma,
     movement,
     packed_integers,
     warp,
-    wgmma,
-    wmma,
 )
+from warplab.emulator.instructions.copies import async_copies, bulk_copies
+from warplab.emulator.instructions.tensor_cores import matrix_moves, mma, wgmma, wmma

@@ -14,19 +14,19 @@ from warplab.emulator.access import (
     use_flags,
     watches_races,
 )
-from warplab.emulator.addressing import Access, locate
+from warplab.emulator.analysis.dependence import is_result_used
+from warplab.emulator.checks.bounds import Access, locate
+from warplab.emulator.checks.races import check_race
+from warplab.emulator.happens_before.shadow_memory import Use
+from warplab.emulator.instructions.cas_loops import swap_with_retries
 from warplab.emulator.instructions.loads_and_stores import SCOPES
 from warplab.emulator.instructions.rounding import ELEMENT_OF, flush
 from warplab.emulator.lanes import DTYPES, Lanes, as_bits, expand
 from warplab.emulator.operands import Site, items_of
-from warplab.emulator.races import check_race
 from warplab.emulator.registry import ANY_TYPE, Step, decoder
-from warplab.emulator.retries import swap_with_retries
-from warplab.emulator.shadow import Use
-from warplab.emulator.state import Frame
-from warplab.emulator.steering import is_result_used
+from warplab.emulator.state.frames import Frame
+from warplab.emulator.state.uninitialized import require_set
 from warplab.emulator.time_limit import current_limit
-from warplab.emulator.unset import require_set
 from warplab.ptx.effects import read_by
 
 Update = Callable[..., Lanes]

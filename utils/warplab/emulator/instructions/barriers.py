@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from warplab.emulator import named_barriers
 from warplab.emulator.lanes import Lanes, Mask, lane_value
 from warplab.emulator.operands import Site
 from warplab.emulator.registry import Collective, Gate, Marked, Step, decoder
-from warplab.emulator.state import Batch, Frame
-from warplab.emulator.unset import require_set
+from warplab.emulator.state.frames import Batch, Frame
+from warplab.emulator.state.uninitialized import require_set
+from warplab.emulator.sync import named_barriers
 from warplab.ptx.effects import is_named_barrier, number_and_count, read_by
 from warplab.ptx.program import names_in
 

@@ -5,7 +5,7 @@ import numpy as np
 from warplab.emulator.lanes import UNSIGNED, Lanes
 from warplab.emulator.operands import Site
 from warplab.emulator.registry import BITS, INTEGERS, Step, decoder, instruction
-from warplab.emulator.state import Frame
+from warplab.emulator.state.frames import Frame
 from warplab.ptx.program import names_in
 
 LOGICAL = f"{BITS} pred"

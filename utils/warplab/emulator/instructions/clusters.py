@@ -2,7 +2,7 @@
 
 from warplab.emulator.operands import NotEmulated, Site
 from warplab.emulator.registry import Step, decoder
-from warplab.emulator.state import Frame
+from warplab.emulator.state.frames import Frame
 from warplab.errors import UnsupportedError
 
 CLUSTERS = "thread-block clusters"

@@ -10,7 +10,7 @@ from warplab.emulator.instructions.rounding import ELEMENT_OF, flush
 from warplab.emulator.lanes import DTYPES, Lanes, halves, packed
 from warplab.emulator.operands import Site, items_of
 from warplab.emulator.registry import ANY_TYPE, Step, decoder, pure_step
-from warplab.emulator.state import Frame
+from warplab.emulator.state.frames import Frame
 from warplab.ptx.effects import read_by
 from warplab.ptx.program import names_in
 

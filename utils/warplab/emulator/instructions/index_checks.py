@@ -6,12 +6,12 @@ Its operands are an index and a length for each integer axis.
 
 import numpy as np
 
-from warplab.emulator.addressing import bounds_advice
+from warplab.emulator.checks.bounds import bounds_advice
 from warplab.emulator.lanes import first_of, lane_value
 from warplab.emulator.operands import Site
 from warplab.emulator.registry import Step, decoder
-from warplab.emulator.state import Frame
-from warplab.emulator.unset import require_set
+from warplab.emulator.state.frames import Frame
+from warplab.emulator.state.uninitialized import require_set
 from warplab.errors import OutOfBoundsError
 from warplab.ptx.effects import read_by
 

@@ -5,7 +5,7 @@ import numpy as np
 from warplab.emulator.lanes import Lanes, as_bits, uniform
 from warplab.emulator.operands import Site
 from warplab.emulator.registry import INTEGERS, SIGNED, Step, decoder, instruction, pure_step
-from warplab.emulator.state import Frame
+from warplab.emulator.state.frames import Frame
 
 CARRY = "%carry"
 

@@ -5,14 +5,14 @@ from functools import lru_cache
 import numpy as np
 
 from warplab.emulator.access import load, observe, store, unset_bits_at
-from warplab.emulator.addressing import Access, locate
+from warplab.emulator.analysis.dependence import has_flags, reads_flag
+from warplab.emulator.analysis.slicing import steered_by
+from warplab.emulator.checks.bounds import Access, locate
 from warplab.emulator.lanes import Lanes, reinterpret, uniform
-from warplab.emulator.memory import PARAMETER_BASE
+from warplab.emulator.memory.regions import PARAMETER_BASE
 from warplab.emulator.operands import Reader, Site, dtype_of, items_of
-from warplab.emulator.program_slices import steered_by
 from warplab.emulator.registry import ANY_TYPE, Step, decoder
-from warplab.emulator.state import ALL_BITS, Frame, UnsetBits
-from warplab.emulator.steering import has_flags, reads_flag
+from warplab.emulator.state.frames import ALL_BITS, Frame, UnsetBits
 from warplab.ptx.effects import written_by
 from warplab.ptx.program import Address, Function, Instruction, Operand, names_in
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from warplab.emulator import mbarriers
+from warplab.emulator.analysis.dependence import steering_branches
 from warplab.emulator.lanes import Mask, lane_value, uniform
 from warplab.emulator.operands import Site
 from warplab.emulator.registry import Gate, Step, decoder, pure_step
-from warplab.emulator.state import Frame
-from warplab.emulator.steering import steering_branches
+from warplab.emulator.state.frames import Frame
+from warplab.emulator.sync import mbarriers
 from warplab.ptx.program import names_in
 
 _PLACES = "shared shared::cta shared::cluster"

@@ -4,12 +4,12 @@ from functools import lru_cache
 
 import numpy as np
 
+from warplab.emulator.analysis.dependence import times_a_back_off
 from warplab.emulator.lanes import UNSIGNED, Lanes, halves, packed, uniform
-from warplab.emulator.memory import GENERIC_BASE, PARAMETER_BASE, WINDOW
+from warplab.emulator.memory.regions import GENERIC_BASE, PARAMETER_BASE, WINDOW
 from warplab.emulator.operands import Site, items_of
 from warplab.emulator.registry import ANY_TYPE, Step, decoder, instruction, pure_step
-from warplab.emulator.state import Frame
-from warplab.emulator.steering import times_a_back_off
+from warplab.emulator.state.frames import Frame
 from warplab.ptx.effects import read_by, written_by
 from warplab.ptx.program import TYPE_BYTES, Function, Instruction, Literal, Name
 

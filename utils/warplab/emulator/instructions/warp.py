@@ -7,9 +7,9 @@ import numpy as np
 from warplab.emulator.lanes import LANE_BITS, Lanes, Mask, by_warp, expand, warp_bits, widen
 from warplab.emulator.operands import Site, items_of
 from warplab.emulator.registry import Collective, Marked, Step, decoder
-from warplab.emulator.special_registers import special_register
-from warplab.emulator.state import Batch, UnsetLoad
-from warplab.emulator.unset import new_mark
+from warplab.emulator.state.frames import Batch, UnsetLoad
+from warplab.emulator.state.special_registers import special_register
+from warplab.emulator.state.uninitialized import new_mark
 from warplab.hardware import WARP_SIZE
 from warplab.ptx.program import names_in
 

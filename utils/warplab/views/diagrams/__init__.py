@@ -4,7 +4,7 @@ import importlib
 import pkgutil
 
 from warplab.views.diagrams.parts import DIAGRAMS
-from warplab.views.picture import Picture
+from warplab.views.drawing.canvas import Picture
 
 __all__ = ["DIAGRAMS", "diagram"]
 

@@ -4,7 +4,7 @@ import math
 from itertools import product as pairs
 
 from warplab.views.diagrams.parts import WIDTH, Matrix, drawing, explained
-from warplab.views.picture import (
+from warplab.views.drawing.canvas import (
     BLUE,
     GREY,
     HATCHED,

@@ -1,7 +1,7 @@
 """The drawings of labs 14 and 15."""
 
 from warplab.views.diagrams.parts import WIDTH, Matrix, drawing, explained
-from warplab.views.picture import (
+from warplab.views.drawing.canvas import (
     BLUE,
     GREEN,
     GREY,

@@ -1,7 +1,7 @@
 """The drawings of labs 06 to 09 and 13."""
 
 from warplab.views.diagrams.parts import WIDTH, Matrix, drawing, explained, product
-from warplab.views.picture import (
+from warplab.views.drawing.canvas import (
     BLUE,
     GREEN,
     GREY,

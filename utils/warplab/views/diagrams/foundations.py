@@ -1,7 +1,7 @@
 """The drawings of labs 01 to 03."""
 
 from warplab.views.diagrams.parts import WIDTH, Matrix, drawing
-from warplab.views.picture import (
+from warplab.views.drawing.canvas import (
     BLUE,
     GREY,
     HATCHED,

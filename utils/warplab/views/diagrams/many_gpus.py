@@ -1,7 +1,7 @@
 """The drawings of lab 27."""
 
 from warplab.views.diagrams.parts import WIDTH, Matrix, drawing
-from warplab.views.picture import (
+from warplab.views.drawing.canvas import (
     GREY,
     MONO,
     ORANGE,

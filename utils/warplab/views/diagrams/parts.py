@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from warplab.views.picture import (
+from warplab.views.drawing.canvas import (
     GREY,
     INK,
     MONO,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from itertools import product as pairs
 
 from warplab.views.diagrams.parts import WIDTH, Matrix, drawing, explained, product
-from warplab.views.picture import (
+from warplab.views.drawing.canvas import (
     BLUE,
     GREEN,
     GREY,

@@ -1,7 +1,7 @@
 """The drawings of lab 22."""
 
 from warplab.views.diagrams.parts import WIDTH, Matrix, drawing
-from warplab.views.picture import GREY, MONO, ORANGE, PALE_GREY, PAPER, SKY, Canvas, Picture
+from warplab.views.drawing.canvas import GREY, MONO, ORANGE, PALE_GREY, PAPER, SKY, Canvas, Picture
 
 _FORMATS = {
     "float32": (8, 23),

@@ -1,7 +1,7 @@
 """Lab 23: scales, nibbles and 2:4 sparsity."""
 
 from warplab.views.diagrams.parts import WIDTH, Matrix, drawing
-from warplab.views.picture import (
+from warplab.views.drawing.canvas import (
     BLUE,
     GREY,
     MONO,

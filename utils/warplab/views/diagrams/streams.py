@@ -1,7 +1,7 @@
 """The drawings of lab 25."""
 
 from warplab.views.diagrams.parts import WIDTH, drawing
-from warplab.views.picture import BLUE, GREEN, GREY, INK, ORANGE, PAPER, Canvas, Picture
+from warplab.views.drawing.canvas import BLUE, GREEN, GREY, INK, ORANGE, PAPER, Canvas, Picture
 
 _STAGES = (("copy up", ORANGE, INK), ("compute", BLUE, PAPER), ("copy down", GREEN, PAPER))
 _LEFT, _ROW = 110, 26

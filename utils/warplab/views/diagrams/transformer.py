@@ -1,7 +1,7 @@
 """The drawings of labs 18 and 20."""
 
 from warplab.views.diagrams.parts import WIDTH, Matrix, drawing, explained
-from warplab.views.picture import (
+from warplab.views.drawing.canvas import (
     BLUE,
     GREY,
     HATCHED,

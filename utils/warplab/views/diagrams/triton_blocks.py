@@ -1,7 +1,7 @@
 """The drawing of lab 24."""
 
 from warplab.views.diagrams.parts import Matrix, drawing, explained
-from warplab.views.picture import (
+from warplab.views.drawing.canvas import (
     BLUE,
     GREY,
     INK,

@@ -1,7 +1,7 @@
 """The drawing of lab 17."""
 
 from warplab.views.diagrams.parts import WIDTH, drawing
-from warplab.views.picture import GREY, HATCHED, MONO, PAPER, SKY, Canvas, Picture
+from warplab.views.drawing.canvas import GREY, HATCHED, MONO, PAPER, SKY, Canvas, Picture
 
 _SMS, _TURN, _ROW = 4, 88, 30
 

@@ -1,0 +1,1 @@
+"""A teacher's CSV and .xlsx files."""

@@ -1,0 +1,1 @@
+"""What a lab's cells call: check, hint, gain and find_fault."""

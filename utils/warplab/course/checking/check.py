@@ -1,0 +1,57 @@
+"""wl.check."""
+
+from collections.abc import Callable
+
+from warplab.course.catalogue import find_exercise
+from warplab.course.checking.verdict_cache import fingerprint
+from warplab.course.progress.saving import save_verdict
+from warplab.course.verdict import Exercise, Verdict
+from warplab.definitions.judging import judging, with_current_definitions
+from warplab.errors import OutOfDateError, without_internals
+from warplab.machine import MachineError
+from warplab.triton_bridge.launches import is_triton_kernel
+
+latest_verdicts: dict[str, Verdict] = {}
+stand_ins: dict[str, Exercise] = {}
+"""By name, what `check` judges in place of the course's exercise: a handout's variants."""
+_passed: dict[str, object] = {}
+"""For each exercise, the fingerprint of the last answer that passed."""
+
+
+def check(exercise: str, answer: Callable[..., object]) -> Verdict:
+    """Judge an answer. A wrong one gives a Verdict that says why, and never an exception."""
+    found = find_exercise(exercise)
+    verdict = judge(stand_ins.get(exercise, found), answer)
+    latest_verdicts[exercise] = verdict
+    save_verdict(verdict)
+    return verdict
+
+
+def judge(exercise: Exercise, answer: Callable[..., object]) -> Verdict:
+    """The verdict alone: it is not saved as the learner's progress."""
+    if not callable(answer) and not is_triton_kernel(answer):
+        return Verdict(exercise.name, "failed", [not_a_function(type(answer).__name__)])
+    try:
+        with without_internals(), judging(answer):
+            verdict = exercise.judge(answer)
+            if verdict.passed and exercise is not stand_ins.get(exercise.name):
+                _passed[exercise.name] = fingerprint(exercise, answer)
+    except (OutOfDateError, MachineError) as error:
+        return Verdict(exercise.name, "not checked", str(error).splitlines())
+    # An exercise describes whatever the answer raises, and this is no fault of the answer's.
+    if own := [text for text in verdict.reasons if f"{MachineError.__name__}: " in text]:
+        return Verdict(exercise.name, "not checked", own)
+    return verdict
+
+
+def not_a_function(type_name: str) -> str:
+    return f"Pass the function itself, without calling it. This is a {type_name}."
+
+
+@with_current_definitions
+def passes(exercise: str, answer: Callable[..., object]) -> bool:
+    """Whether `check` would pass it. Launches that have passed already are not run again."""
+    found, known = find_exercise(exercise), _passed.get(exercise)
+    if known is not None and known == fingerprint(found, answer):
+        return True
+    return found.judge(answer).passed

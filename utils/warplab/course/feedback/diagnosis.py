@@ -1,0 +1,111 @@
+"""Say what is wrong with a result, and what probably caused it."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from warplab.course.problems import Problem
+from warplab.runtime.device.kernel_call import KernelCall
+from warplab.triton_bridge.compiling import LANGUAGE as TRITON
+
+HALF_PRECISION = 250
+"""In tolerances: about the error of a sum that is kept in float16."""
+
+
+def _element(name: str, index: np.ndarray) -> str:
+    return f"{name}[{', '.join(map(str, index))}]"
+
+
+def _covers_when_turned(call: KernelCall, shape: Sequence[int], reach: Sequence[int]) -> bool:
+    """Whether the written part ends where the threads do, and they would fit the other way."""
+    fewer, more = sorted(call.grid[axis] * call.block[axis] for axis in (0, 1))
+    return fewer in reach and min(shape) <= fewer < max(shape) <= more
+
+
+def explain_unwritten(name: str, unwritten: np.ndarray, calls: Sequence[KernelCall]) -> list[str]:
+    finding = (
+        f"{np.count_nonzero(unwritten):,} of the {unwritten.size:,} elements of {name} are never"
+        f" written, starting at {_element(name, np.argwhere(unwritten)[0])}."
+    )
+    if not calls:
+        return [finding, "The function launches no kernel for this shape."]
+    if unwritten.all():
+        return [finding, f"Does the kernel store its result in {name}, and does the guard let it?"]
+    if unwritten.ndim > 2:
+        return [finding, "Does the grid cover every axis, with a partial block at the edge too?"]
+
+    grid, block = calls[-1].grid, calls[-1].block
+    reach = [int(indices.max()) + 1 for indices in np.nonzero(~unwritten)]
+    if unwritten[tuple(slice(side) for side in reach)].any():
+        if unwritten.ndim == 2 and min(unwritten.shape) > 2 and not unwritten[1:-1, 1:-1].any():
+            return [
+                finding,
+                "All are at an edge. Does a guard shut them out? They need values too.",
+            ]
+        return [finding, "The gaps are between written elements. Check how a thread finds its own."]
+    short = [axis for axis, side in enumerate(unwritten.shape) if reach[axis] < side]
+    words = ["element"] if unwritten.ndim == 1 else ["row", "column"]
+    covered = " and ".join(
+        f"{reach[axis]} {words[axis]}s" if reach[axis] > 1 else words[axis] for axis in short
+    )
+    missing = [unwritten.shape[axis] - reach[axis] for axis in short]
+    is_square = unwritten.shape == (len(unwritten),) * 2
+    if calls[-1].kernel.language == TRITON:
+        cause = "The grid does not cover the result. Is it worked out from the tile's own sides?"
+    elif unwritten.ndim == 2 and grid[1] == 1 and block[1] == 1 and min(reach) == 1:
+        cause = (
+            "The launch is 1-D, so every thread has y = 0. Give the grid and the block two sides."
+        )
+    elif unwritten.ndim == 2 and _covers_when_turned(calls[-1], unwritten.shape, reach):
+        cause = "The grid does not cover the result. Are its x and y the right way round?"
+    elif is_square and grid[1] == 1 < min(grid[0], block[1]):
+        cause = "The grid is 1-D, so every block has y = 0. Give it two sides, like the block."
+    elif is_square and block[1] == 1 < grid[1] == grid[0]:
+        cause = "The block is 1-D, so it is one thread high. Give it two sides, like the grid."
+    elif unwritten.ndim == 1 and grid[0] * block[0] >= unwritten.size:
+        cause = (
+            "That is enough threads. Does each use its position in the whole grid, and not only in"
+            " its block? Does the guard compare with the right length?"
+        )
+    elif min(block[:2]) > 1 and any(all(reach[a] % side for side in block[:2]) for a in short):
+        cause = (
+            "That is not a whole number of blocks. Check the guard, and which elements each thread"
+            " takes."
+        )
+    elif all(reach[axis] > gap for axis, gap in zip(short, missing, strict=True)):
+        cause = (
+            "Is the number of blocks rounded down? A partial block at the edge needs to run too."
+        )
+    elif unwritten.ndim == 1:
+        cause = "That is too few threads for one element each. Launch more, or let each one loop."
+    else:
+        cause = "The grid does not cover the result. Are its x and y the right way round?"
+    launch = f"The grid is {grid[:2]} and the block {block[:2]}."
+    return [finding, f"Only the first {covered} got a value. {launch} {cause}"]
+
+
+def explain_wrong(
+    problem: Problem, inputs: Mapping[str, np.ndarray], result: np.ndarray, errors: np.ndarray
+) -> list[str]:
+    first, name = np.argwhere(errors > 1)[0], problem.output.name
+    expected = problem.evaluate(problem.formula, inputs)[tuple(first)]
+    reasons = [
+        f"{np.count_nonzero(errors > 1):,} of the {result.size:,} elements of {name} are wrong."
+        f" {_element(name, first)} is {result[tuple(first)]:.6g} and should be {expected:.6g}."
+    ]
+    for advice, formula in problem.mistakes.items():
+        if (problem.errors(result, inputs, formula) <= 1).all():
+            return [*reasons, advice]
+    if not result[errors > 1].any():
+        reasons.append(
+            f"All the wrong ones are 0. Do the grid and the loops reach every element of {name},"
+            " and every term of it? A partial block or step at the edge needs to run too."
+        )
+    elif problem.tolerance and not np.isfinite(result[errors > 1]).any():
+        reasons.append(
+            "All the wrong ones are NaN or infinite. Does an exponential overflow, or is something"
+            " divided by 0?"
+        )
+    elif not problem.tolerance and errors.max() < HALF_PRECISION:
+        reasons.append("They are close. Is the sum kept in float16, where it should be float32?")
+    return reasons

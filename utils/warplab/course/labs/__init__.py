@@ -1,0 +1,1 @@
+"""One package for each lab, with all that warplab knows of it."""

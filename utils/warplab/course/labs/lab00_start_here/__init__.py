@@ -1,0 +1,1 @@
+"""The checks of solutions/00_start_here.py."""

@@ -1,0 +1,42 @@
+"""Lab 01."""
+
+from warplab.course.labs.lab01_measuring.timer_exercise import TimerExercise
+from warplab.course.value_exercise import ValueExercise
+
+LAB = "01"
+EXERCISES: list[TimerExercise | ValueExercise] = [
+    ValueExercise(
+        "measuring.job_seconds",
+        [(1000, 0.5, 100.0), (1, 1e-5, 1e6), (10**9, 2e-3, 3e10)],
+        lambda items, latency, throughput: latency + items / throughput,
+        {
+            "The latency is paid too, once.": lambda n, latency, rate: n / rate,
+            "The latency is paid once, not for each item.": lambda n, latency, rate: (
+                n * (latency + 1 / rate)
+            ),
+            "Throughput is items a second, so divide by it.": lambda n, latency, rate: (
+                latency + n * rate
+            ),
+        },
+    ),
+    ValueExercise(
+        "measuring.break_even",
+        [(1.0, 10.0, 20.0), (1e-5, 1e9, 3e10), (2e-3, 5e8, 8e8)],
+        lambda latency, cpu, gpu: latency / (1 / cpu - 1 / gpu),
+        {
+            "That is what the CPU does during the latency, but the GPU's items take time too.": (
+                lambda latency, cpu, gpu: latency * cpu
+            ),
+            "The sign is wrong: an item takes longer on the CPU.": lambda latency, cpu, gpu: (
+                latency / (1 / gpu - 1 / cpu)
+            ),
+            "Subtract the times for one item, not the rates.": lambda latency, cpu, gpu: (
+                latency * (gpu - cpu)
+            ),
+        },
+    ),
+    TimerExercise("measuring.wait"),
+    TimerExercise("measuring.warm_up", starts_cold=True),
+    TimerExercise("measuring.transfers", starts_cold=True, has_arrays=True),
+    TimerExercise("measuring.events", starts_cold=True, needs_events=True, is_disturbed=True),
+]

@@ -1,0 +1,1 @@
+"""The checks of solutions/02_first_kernels.py."""

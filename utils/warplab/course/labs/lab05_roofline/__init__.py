@@ -1,0 +1,1 @@
+"""The checks of solutions/05_roofline.py."""

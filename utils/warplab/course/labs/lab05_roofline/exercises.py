@@ -1,0 +1,113 @@
+"""Lab 05."""
+
+import numpy as np
+
+from warplab.course.budgets import Budget
+from warplab.course.feedback.thread_loads import no_thread_reads_more_than
+from warplab.course.kernel_exercise import KernelExercise
+from warplab.course.problems import MANY_BLOCKS, TOO_LONG_TO_RUN, Formula, Problem, floats
+from warplab.course.value_exercise import ValueExercise
+
+_FEW_BYTES = Budget(
+    "Bytes read and written for each element",
+    lambda counters, n: (counters["global_load_bytes"] + counters["global_store_bytes"]) / n,
+    16,
+    False,
+    "Three reads and one write are enough. Use one kernel, with variables for the rest.",
+)
+# A thread for each column reads 2,048: a column of 1,024, and x.
+_SHORT_COLUMNS = no_thread_reads_more_than(
+    600, "Give each column several threads, and each of those a share of the rows."
+)
+
+
+def _fused(n: int) -> Problem:
+    mistakes = {
+        "It is a * b + c. The result has to be squared too.": lambda a, b, c: a * b + c,
+        "Only c is squared. Square the whole of a * b + c.": lambda a, b, c: a * b + c * c,
+    }
+    inputs = [floats(name, n) for name in "abc"]
+    return Problem(inputs, floats("y", n), lambda a, b, c: (a * b + c) ** 2, n, (), mistakes)
+
+
+def _vector_times_matrix(rows: int, columns: int) -> Problem:
+    mistakes: dict[str, Formula] = {
+        f"Only every {slices}th row counts. Add up the sums of all the column's threads.": (
+            lambda x, a, slices=slices: x[::slices] @ a[::slices]
+        )
+        for slices in (4, 8, 16, 32)
+    }
+    mistakes["The first thread's sum is counted twice."] = lambda x, a: x @ a + x[::16] @ a[::16]
+    inputs = [floats("x", rows), floats("A", rows, columns)]
+    return Problem(inputs, floats("y", columns), np.matmul, rows * columns, (), mistakes)
+
+
+def _intensity(m: int, n: int, k: int) -> float:
+    return 2 * m * n * k / (4 * (m * k + k * n + m * n))
+
+
+def _warps(gbps: float, latency_ns: float, sms: int, bytes_per_warp: int) -> float:
+    return gbps * latency_ns / (sms * bytes_per_warp)
+
+
+LAB = "05"
+EXERCISES: list[KernelExercise | ValueExercise] = [
+    ValueExercise(
+        "roofline.bound",
+        [(4e12, 1e9, 2, 100), (1e9, 8e9, 8.1, 240), (0, 1e6, 60, 3000), (5e9, 1e8, 10, 250)],
+        lambda flops, size, tflops, gbps: max(flops / tflops / 1e12, size / gbps / 1e9),
+        {
+            "That adds the two times. But arithmetic and memory work at once.": (
+                lambda flops, size, tflops, gbps: flops / tflops / 1e12 + size / gbps / 1e9
+            ),
+            "That is the shorter time. The kernel is not done until both are.": (
+                lambda flops, size, tflops, gbps: min(flops / tflops / 1e12, size / gbps / 1e9)
+            ),
+            "Mind the units: a TFLOP is 1e12 FLOPs, and a GB is 1e9 bytes.": (
+                lambda flops, size, tflops, gbps: max(flops / tflops, size / gbps)
+            ),
+        },
+    ),
+    ValueExercise(
+        "roofline.intensity",
+        [(6, 6, 6), (1, 4096, 4096), (4096, 4096, 4096), (32, 1000, 50)],
+        _intensity,
+        {
+            "Each product is added too: two FLOPs.": lambda m, n, k: _intensity(m, n, k) / 2,
+            "That is per element, and a float32 has 4 bytes.": lambda m, n, k: (
+                4 * _intensity(m, n, k)
+            ),
+            "That is bytes for each FLOP. Turn it over.": lambda m, n, k: 1 / _intensity(m, n, k),
+            "C has to be written, and that moves bytes too.": lambda m, n, k: (
+                2 * m * n * k / (4 * (m * k + k * n))
+            ),
+        },
+    ),
+    KernelExercise(
+        "roofline.fused",
+        [_fused(n) for n in (2048, 1001, 1, MANY_BLOCKS)],
+        [_FEW_BYTES],
+        only_launched=[_fused(TOO_LONG_TO_RUN)],
+    ),
+    ValueExercise(
+        "roofline.warps",
+        [(200, 500, 50, 250), (240, 273, 40, 256), (3000, 330, 132, 256), (900, 300, 80, 1024)],
+        _warps,
+        {
+            "That is for the whole GPU. Share it among the SMs.": lambda g, t, _, b: g * t / b,
+            "That is bytes for each SM. How many warps hold them?": lambda g, t, s, _: g * t / s,
+            "The units cancel: 1 GB/s is 1 byte a nanosecond.": lambda g, t, s, b: (
+                _warps(g, t, s, b) * 1e9
+            ),
+            "1 GB/s is 1 byte a nanosecond, so the units cancel.": lambda g, t, s, b: (
+                _warps(g, t, s, b) / 1e9
+            ),
+            "Do not round the answer.": lambda g, t, s, b: np.ceil(_warps(g, t, s, b)),
+        },
+    ),
+    KernelExercise(
+        "roofline.matvec",
+        [_vector_times_matrix(*shape) for shape in ((1024, 64), (301, 75), (5, 130), (1, 1))],
+        [_SHORT_COLUMNS],
+    ),
+]

@@ -1,0 +1,1 @@
+"""The checks of solutions/06_naive_matmul.py."""

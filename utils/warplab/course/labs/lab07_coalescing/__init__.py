@@ -1,0 +1,1 @@
+"""The checks of solutions/07_coalescing.py."""

@@ -1,0 +1,1 @@
+"""The checks of solutions/08_cuda_cpp.py."""

@@ -1,0 +1,1 @@
+"""The checks of solutions/09_shared_tiling.py."""

@@ -1,0 +1,1 @@
+"""The checks of solutions/10_bank_conflicts.py."""

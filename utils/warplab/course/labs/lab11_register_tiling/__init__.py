@@ -1,0 +1,1 @@
+"""The checks of solutions/11_register_tiling.py."""

@@ -1,0 +1,89 @@
+"""Lab 11."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from warplab.course.budgets import (
+    COALESCED,
+    COALESCED_LOADS,
+    FEW_GLOBAL_LOADS,
+    THROUGH_SHARED_MEMORY,
+    Budget,
+)
+from warplab.course.kernel_exercise import KernelExercise
+from warplab.course.labs.shared.tile_budgets import few_conflicts, in_registers, per_multiply_add
+from warplab.course.problems import MANY_TILES, Problem, any_shape_matmuls, matmul
+from warplab.course.value_exercise import ValueExercise
+from warplab.course.verdict import Exercise
+from warplab.runtime.recording import ArraySpec
+
+# One output for each thread gives 2. A patch of 4 × 1 gives 1.25, and one of 2 × 2 gives 1.
+_MOST_LOADS = 1.3
+_REUSE = "Load a column of A and a row of B into registers, and multiply every pair."
+
+FEW_SHARED_LOADS = Budget(
+    "Floats read from shared memory per multiply-add",
+    per_multiply_add(lambda counters: counters["shared_load_bytes"] / 4),
+    _MOST_LOADS,
+    False,
+    f"Give each thread a patch of C. {_REUSE}",
+)
+_IN_REGISTERS = in_registers(
+    "An array stays in registers only if it is small, and every loop that indexes it is unrolled."
+)
+_PATCHED = [FEW_SHARED_LOADS, FEW_GLOBAL_LOADS, THROUGH_SHARED_MEMORY, _IN_REGISTERS]
+_NO_CONFLICTS = few_conflicts("Neighbouring lanes should read neighbouring columns of B's tile.")
+
+
+def _with_zeros(rows: int, columns: int, below: int, beside: int) -> Problem:
+    return Problem(
+        [ArraySpec("X", (rows, columns), "float32")],
+        ArraySpec("Y", (rows + below, columns + beside), "float32"),
+        lambda x: np.pad(x, ((0, below), (0, beside))),
+    )
+
+
+LAB = "11"
+EXERCISES: list[Exercise] = [
+    ValueExercise(
+        "registers.loads",
+        [(1, 1), (8, 1), (2, 2), (4, 8), (8, 8)],
+        lambda rows, columns: (rows + columns) / (rows * columns),
+        {
+            "That is multiply-adds per float. Turn it over.": lambda r, c: r * c / (r + c),
+            "That is the floats of one step. Divide by its multiply-adds.": lambda r, c: r + c,
+            "A multiply-add counts once here, not as two FLOPs.": lambda r, c: (r + c) / r / c / 2,
+        },
+    ),
+    KernelExercise(
+        "registers.patch",
+        [
+            matmul(64, 64, 64),
+            matmul(24, 152, 13),
+            matmul(8, 520, 1),
+            matmul(136, 8, 5),
+            matmul(*MANY_TILES, 1),
+        ],
+        [replace(FEW_GLOBAL_LOADS, limit=_MOST_LOADS, advice=_REUSE), _IN_REGISTERS],
+    ),
+    KernelExercise(
+        "registers.copy_tile",
+        [
+            _with_zeros(256, 64, 0, 0),
+            _with_zeros(150, 37, 9, 6),
+            _with_zeros(3, 2, 140, 20),
+            _with_zeros(125, 60, 4, 5),
+            _with_zeros(250, 120, 6, 8),
+        ],
+        [replace(COALESCED, advice="Neighbouring threads should copy neighbours in a row.")],
+    ),
+    KernelExercise(
+        "matmul.registers", any_shape_matmuls(), _PATCHED, [COALESCED_LOADS, _NO_CONFLICTS]
+    ),
+    KernelExercise(
+        "registers.spread",
+        [*any_shape_matmuls()[:3], matmul(3, 300, 2), matmul(*MANY_TILES, 1)],
+        [*_PATCHED, _NO_CONFLICTS, COALESCED],
+    ),
+]

@@ -1,0 +1,1 @@
+"""The checks of solutions/12_warp_tiling.py."""

@@ -1,0 +1,1 @@
+"""The checks of solutions/13_tensor_cores.py."""

@@ -1,0 +1,1 @@
+"""The checks of solutions/14_feeding_tensor_cores.py."""

@@ -1,0 +1,1 @@
+"""The checks of solutions/15_async_pipelines.py."""

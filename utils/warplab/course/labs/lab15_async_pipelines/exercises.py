@@ -1,0 +1,151 @@
+"""Lab 15."""
+
+import math
+
+import numpy as np
+
+from warplab.course.budgets import ON_TENSOR_CORES, THROUGH_SHARED_MEMORY, Budget, Requirement
+from warplab.course.kernel_exercise import KernelExercise
+from warplab.course.labs.shared.feeding_budgets import (
+    BIG_PATCHES,
+    CONFLICT_FREE,
+    LOADS_AHEAD,
+    ONE_BARRIER,
+    RAGGED_HALF_MATMULS,
+    TENSOR_OPCODES,
+)
+from warplab.course.labs.shared.main_loop import main_loop
+from warplab.course.problems import Problem
+from warplab.course.value_exercise import ValueExercise
+from warplab.course.verdict import Exercise
+from warplab.runtime.recording import ArraySpec
+from warplab.runtime.timing.profiling import Profile
+
+RUN = 1024
+
+
+def _reversed_runs(length: int) -> Problem:
+    x, y = (ArraySpec(name, (length,), "float32") for name in "xy")
+    return Problem([x], y, lambda values: values.reshape(-1, RUN)[:, ::-1].ravel())
+
+
+def _read_as_if_swizzled(x: np.ndarray, rows_alike: int, turns: int) -> np.ndarray:
+    rows, columns = np.indices(x.shape)
+    return x[rows, (columns ^ (rows // rows_alike % turns * 8)) % x.shape[1]]
+
+
+def _with_stale_tail(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The last step of 32 is half empty, and that half still holds the step before's."""
+    return a @ b + a[:, -32:-16] @ b[-32:-16]
+
+
+def _copies_asynchronously(profile: Profile) -> bool:
+    def bytes_by(opcode: str) -> float:
+        executions = (each for launch in profile.launches for each in launch.work.executions)
+        return sum(sass.access_bytes * count for sass, count in executions if sass.opcode == opcode)
+
+    return bytes_by("LDGSTS") > 9 * bytes_by("LDG")
+
+
+_COPYING_MISTAKES = {
+    "The pieces are written in order, and read as if swizzled. Copy each to its place().": (
+        lambda a, b: _read_as_if_swizzled(a, 2, 4) @ _read_as_if_swizzled(b, 1, 8)
+    ),
+    "Beyond the end of k, the tiles still hold the step before's pieces. Do not skip those"
+    " copies: make them with exists false, which writes zeros.": _with_stale_tail,
+}
+_ASYNCHRONOUS = Requirement(
+    _copies_asynchronously,
+    "The data goes to shared memory by cp.async.",
+    "The data still passes through registers. Copy all of it with cp.async.",
+)
+_PIPELINED: list[Budget | Requirement] = [
+    ON_TENSOR_CORES,
+    THROUGH_SHARED_MEMORY,
+    _ASYNCHRONOUS,
+    CONFLICT_FREE,
+]
+_COPIES_AHEAD = Requirement(
+    LOADS_AHEAD.holds,
+    LOADS_AHEAD.report,
+    "No copy is on its way while the tensor cores work. Request later tiles before you multiply,"
+    " and let the wait leave them pending.",
+)
+_RING_KEPT_FULL = Requirement(
+    lambda profile: main_loop(profile).steps_ahead > 1.1,
+    "More than one step's tiles are on their way.",
+    "Only one step's tiles are on their way at a time, as in lab 14. With three stages or more,"
+    " the wait can leave STAGES - 2 groups unfinished.",
+)
+_FRAGMENTS_AHEAD = Requirement(
+    lambda profile: main_loop(profile).ready_after_barrier >= 4,
+    "The tensor cores have work as soon as the barrier opens.",
+    "After the barrier, the tensor cores have to wait for ldmatrix. Keep one set of fragments"
+    " from before it, and multiply those after you have asked for the next.",
+)
+
+LAB = "15"
+EXERCISES: list[Exercise] = [
+    ValueExercise(
+        "pipeline.stages",
+        [(600, 1024), (600, 256), (512, 256), (900, 128), (100, 100)],
+        lambda latency, step: 1 + math.ceil(latency / step),
+        {
+            "That counts the stages being filled. One more is being multiplied.": (
+                lambda latency, step: math.ceil(latency / step)
+            ),
+            "Stages come whole, so round up.": lambda latency, step: 1 + latency / step,
+            "Round up, or the tiles arrive late.": lambda latency, step: 1 + latency // step,
+            "A latency of a whole number of steps needs no rounding up.": (
+                lambda latency, step: 2 + latency // step
+            ),
+        },
+    ),
+    KernelExercise(
+        "pipeline.one_copy",
+        [_reversed_runs(4 * RUN), _reversed_runs(RUN)],
+        [_ASYNCHRONOUS],
+        begun_by=["cp"],
+    ),
+    KernelExercise(
+        "pipeline.one_stage",
+        [problem.with_mistakes(_COPYING_MISTAKES) for problem in RAGGED_HALF_MATMULS],
+        [ON_TENSOR_CORES, _ASYNCHRONOUS],
+        [CONFLICT_FREE],
+        begun_by=["cp"],
+    ),
+    ValueExercise(
+        "pipeline.plan",
+        [(step, stages) for stages in (3, 4, 2) for step in range(6)],
+        lambda step, stages: (stages - 2, step + stages - 1, (step - 1) % stages),
+        {
+            "That many pending groups would include this step's own tiles.": (
+                lambda step, stages: (stages - 1, step + stages - 1, (step - 1) % stages)
+            ),
+            "Waiting for every group is safe, but it empties the pipeline.": (
+                lambda step, stages: (0, step + stages - 1, (step - 1) % stages)
+            ),
+            "The steps before step + stages - 1 have been requested already.": (
+                lambda step, stages: (stages - 2, step + 1, (step + 1) % stages)
+            ),
+            "That request would overwrite the stage that this step is about to multiply.": (
+                lambda step, stages: (stages - 2, step + stages, step % stages)
+            ),
+        },
+        whole_numbers=True,
+    ),
+    KernelExercise(
+        "matmul.pipelined",
+        RAGGED_HALF_MATMULS,
+        [*_PIPELINED, _COPIES_AHEAD],
+        [_RING_KEPT_FULL, ONE_BARRIER, BIG_PATCHES],
+        begun_by=TENSOR_OPCODES,
+    ),
+    KernelExercise(
+        "pipeline.fragments_ahead",
+        RAGGED_HALF_MATMULS,
+        [*_PIPELINED, _COPIES_AHEAD, _FRAGMENTS_AHEAD],
+        [_RING_KEPT_FULL, ONE_BARRIER, BIG_PATCHES],
+        begun_by=TENSOR_OPCODES,
+    ),
+]

@@ -1,0 +1,1 @@
+"""The checks of solutions/16_hopper.py."""

@@ -1,0 +1,1 @@
+"""The checks of solutions/18_inside_pytorch.py."""

@@ -1,0 +1,206 @@
+"""Lab 18."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from warplab.course.goal import Goal
+from warplab.course.labs.lab18_inside_pytorch.traffic_exercise import TrafficExercise
+from warplab.course.trial_exercise import Near, Trial, TrialExercise
+from warplab.course.value_exercise import ValueExercise
+from warplab.course.verdict import Exercise
+
+_NORMS = ("norm_1", "norm_2")
+
+
+def _random(seed: int, *shapes: tuple[int, ...]) -> list[Any]:
+    import torch
+
+    generator = torch.Generator().manual_seed(seed)
+    return [torch.randn(shape, generator=generator) for shape in shapes]
+
+
+@dataclass(frozen=True)
+class _BothGradients:
+    dx: Near
+    dweight: Near
+
+    def __call__(self, value: Any) -> str | None:
+        if not isinstance(value, tuple | list) or len(value) != 2:
+            return "Return two tensors: the gradient of x, and then that of weight."
+        return self.dx(value[0]) or self.dweight(value[1])
+
+
+def _gradient_trials() -> Iterator[Trial]:
+    import torch
+
+    for tokens, inputs, outputs in [(5, 3, 7), (4, 4, 4), (1, 6, 2)]:
+        x, weight, dy = _random(tokens, (tokens, inputs), (outputs, inputs), (tokens, outputs))
+        with torch.enable_grad():
+            leaves = [x.clone().requires_grad_(), weight.clone().requires_grad_()]
+            dx, dweight = torch.autograd.grad(leaves[0] @ leaves[1].T, leaves, dy)
+        weight_mistakes = {
+            "That is its transpose: it must lie as weight does.": dweight.T,
+            "The tokens' contributions are added up, and not averaged.": dweight / tokens,
+        }
+        assess = _BothGradients(
+            Near(dx, 1e-4, 1e-5, {"The two are in the wrong order.": dweight}, "The gradient of x"),
+            Near(dweight, 1e-4, 1e-5, weight_mistakes, "The gradient of weight"),
+        )
+        description = f"x of {tokens}×{inputs} and weight of {outputs}×{inputs}"
+        yield Trial(description, (x, weight, dy), assess)
+
+
+def _attend_trials() -> Iterator[Trial]:
+    from torch.nn.functional import scaled_dot_product_attention
+
+    for tokens, size in [(7, 16), (9, 4), (1, 8)]:
+        query, keys, values = _random(size, (size,), (tokens, size), (tokens, size))
+        scores = keys @ query
+        root = "the square root of the query's size"
+        mistakes = {
+            f"The scores are not scaled. Divide them by {root}.": scores.softmax(0) @ values,
+            f"Divide the scores by {root}, and not by the size itself.": (
+                (scores / size).softmax(0) @ values
+            ),
+            f"Divide by {root}, and not that of the number of tokens.": (
+                (scores / tokens**0.5).softmax(0) @ values
+            ),
+            "The scores are used as they are. Softmax turns them into weights.": (
+                scores / size**0.5 @ values
+            ),
+            "That is a mix of the keys. They give the weights, and the values are mixed.": (
+                (scores / size**0.5).softmax(0) @ keys
+            ),
+            "Those are the weights. Now mix the values.": (scores / size**0.5).softmax(0),
+        }
+        expected = scaled_dot_product_attention(query[None], keys, values)[0]
+        arguments = (query, keys, values)
+        yield Trial(f"keys of {tokens}×{size}", arguments, Near(expected, 1e-4, 1e-5, mistakes))
+
+
+def _counted_flops(batch: int, length: int, width: int, hidden: int) -> int:
+    """By PyTorch's own counter, on its own block. Meta tensors have a shape and no values."""
+    import torch
+    from torch.utils.flop_counter import FlopCounterMode
+
+    block = torch.nn.TransformerEncoderLayer(width, 2, hidden, 0, batch_first=True, device="meta")
+    with FlopCounterMode(display=False) as counter:
+        block(torch.empty(batch, length, width, device="meta"))
+    return int(counter.get_total_flops())
+
+
+def _flop_trials() -> Iterator[Trial]:
+    for sizes in [(3, 10, 8, 28), (1, 7, 12, 48), (2, 1, 6, 4)]:
+        batch, length, width, hidden = sizes
+        total, tokens = _counted_flops(*sizes), batch * length
+        attention, square = 4 * tokens * length * width, 2 * tokens * width**2
+        mistakes = {
+            "That counts multiply-adds, and each is two FLOPs.": total / 2,
+            "That is one sequence. There are `batch` of them.": total / batch,
+            "That is the linear layers. Attention has two matmuls of its own.": total - attention,
+            "Attention has two matmuls, and each is done in full: the mask comes afterwards.": (
+                total - attention / 2
+            ),
+            "A token attends to its own sequence, and not to the whole batch.": (
+                total + attention * (batch - 1)
+            ),
+            "The linear layer after attention is missing.": total - square,
+            "The first linear layer has 3 × width outputs.": total - 2 * square,
+            "The MLP has two linear layers.": total - 2 * tokens * width * hidden,
+            "Use `hidden`, which need not be 4 × width.": (
+                total + 4 * tokens * width * (4 * width - hidden)
+            ),
+        }
+        description = f"a batch of {batch}, length {length}, width {width} and hidden {hidden}"
+        yield Trial(description, sizes, Near(total, 1e-9, mistakes=mistakes, what="The count"))
+
+
+def _block(
+    x: Any, w: Mapping[str, Any], heads: int, is_causal: bool = True, approximate: str = "tanh"
+) -> Any:
+    from torch.nn import functional
+
+    def normalised(x: Any, name: str) -> Any:
+        return functional.layer_norm(x, x.shape[-1:], *w[name])
+
+    packed = functional.linear(normalised(x, "norm_1"), *w["qkv"])
+    q, k, v = packed.unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+    mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=is_causal)
+    x = x + functional.linear(mixed.transpose(1, 2).flatten(2), *w["out"])
+    hidden = functional.linear(normalised(x, "norm_2"), *w["up"])
+    return x + functional.linear(functional.gelu(hidden, approximate=approximate), *w["down"])
+
+
+def _block_trials() -> Iterator[Trial]:
+    for batch, length, width, heads in [(2, 128, 32, 4), (3, 5, 12, 2)]:
+        sides = {"qkv": (3, 1), "out": (1, 1), "up": (4, 1), "down": (1, 4)}
+        w = {name: _random(seed, (width,), (width,)) for seed, name in enumerate(_NORMS)}
+        for seed, (name, (rows, columns)) in enumerate(sides.items(), len(w)):
+            weight, bias = _random(seed, (rows * width, columns * width), (rows * width,))
+            w[name] = [weight / (columns * width) ** 0.5, bias]
+        (x,) = _random(length, (batch, length, width))
+        mistakes = {
+            "Tokens are looking at later ones. Pass is_causal=True.": (
+                _block(x, w, heads, is_causal=False)
+            ),
+            'That is the exact GELU. GPT-2 uses approximate="tanh".': (
+                _block(x, w, heads, approximate="none")
+            ),
+        }
+        mistakes["Give each layer norm its scale and its shift."] = _block(
+            x, w | {name: [] for name in _NORMS}, heads
+        )
+        assess = Near(_block(x, w, heads), 2e-5, 5e-5, mistakes)
+        yield Trial(f"x of {batch}×{length}×{width} and {heads} heads", (x, w, heads), assess)
+
+
+LAB = "18"
+EXERCISES: list[Exercise] = [
+    ValueExercise(
+        "pytorch.line_bytes",
+        [(1,), (1000,), (4096,)],
+        lambda n: 28 * n,
+        {
+            "That is floats, and each is 4 bytes.": lambda n: 7 * n,
+            "That is what one kernel would move. Each of the three writes a whole array, and the"
+            " next reads it back.": lambda n: 12 * n,
+            "That is the reads. Each operation also writes its result.": lambda n: 16 * n,
+            "The addition reads two arrays.": lambda n: 24 * n,
+            "The 2 travels with the launch, and is not read from memory.": lambda n: 28 * n + 4,
+            "That is one array too many. The 2 is a single number.": lambda n: 32 * n,
+        },
+    ),
+    TrialExercise("pytorch.linear_gradients", _gradient_trials),
+    TrialExercise("pytorch.attend", _attend_trials),
+    TrialExercise("pytorch.block_flops", _flop_trials),
+    TrafficExercise(
+        "pytorch.lean_block",
+        _block_trials,
+        _block,
+        1.2,
+        {
+            "scaled_dot_product": "Attention still stores its scores. Give"
+            " F.scaled_dot_product_attention its q, k and v with four axes, as split_heads does.",
+            "gelu": "GELU is still spelled out, and each of its steps is a pass over memory.",
+            "layer_norm": "The layer norms are still spelled out.",
+        },
+    ),
+]
+GOALS = [
+    Goal(
+        "pytorch.flops_agree",
+        "Your FLOPs for the block, against FlopCounterMode's",
+        least=1,
+        most=1,
+        unit="GFLOP",
+        source="counted",
+    ),
+    Goal(
+        "pytorch.fewer_bytes",
+        "Bytes moved by the lean block, against the one that is spelled out",
+        least=3,
+        unit="MB",
+        source="counted from PyTorch's operations",
+    ),
+]

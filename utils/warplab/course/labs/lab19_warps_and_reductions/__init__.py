@@ -1,0 +1,1 @@
+"""The checks of solutions/19_warps_and_reductions.py."""

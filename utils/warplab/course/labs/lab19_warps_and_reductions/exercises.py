@@ -1,0 +1,284 @@
+"""Lab 19."""
+
+import numpy as np
+
+from warplab.course.budgets import COALESCED, COALESCED_LOADS, Budget, Requirement
+from warplab.course.goal import Goal
+from warplab.course.kernel_exercise import KernelExercise
+from warplab.course.labs.shared.tile_budgets import few_conflicts, wide
+from warplab.course.problems import TOLERANCE, Formula, Problem
+from warplab.course.value_exercise import ValueExercise
+from warplab.course.verdict import Exercise
+from warplab.course.verification import LargeProblem, verifying
+from warplab.hardware import WARP_SIZE
+from warplab.runtime.recording import ArraySpec
+from warplab.runtime.timing.profiling import Profile
+
+_BLOCK = 256
+_WARPS = 5
+
+
+def _gaps(threads: int) -> list[int]:
+    return [2**step for step in range(threads.bit_length() - 1)]
+
+
+def _warp_turns(threads: int) -> int:
+    return sum(threads // max(WARP_SIZE, 2 * gap) for gap in _gaps(threads))
+
+
+def _from_1_to_2(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """No term is small enough to be lost unnoticed, and none cancels another."""
+    return 1 + random.random(shape)
+
+
+def _rounding(expected: np.ndarray, _: np.ndarray) -> np.ndarray:
+    return TOLERANCE * expected
+
+
+def _total(n: int) -> Problem:
+    def adding(chosen: np.ndarray, times: int = 1) -> Formula:
+        return lambda x: times * x[chosen].sum(keepdims=True)
+
+    i = np.arange(n)
+    everything = i >= 0
+    mistakes = {
+        "It is 256 times the sum. Only one thread of a block should add the block's sum.": (
+            adding(everything, _BLOCK)
+        ),
+        "It is 8 times the sum. One thread of the block should add it, not one of each warp.": (
+            adding(everything, _BLOCK // WARP_SIZE)
+        ),
+        "It is 4 times the sum. In the second round, lanes 8 to 31 should offer 0.": (
+            adding(everything, 4)
+        ),
+        "Only the first warp of each block counts. The warps' sums have to be added up too.": (
+            adding(i % _BLOCK < WARP_SIZE)
+        ),
+        "Only half of each block counts. Does the first step reach the second half?": (
+            adding(i % _BLOCK < _BLOCK // 2)
+        ),
+        "Only every second element counts. Is the step with a gap of 1 left out?": (
+            adding(i % 2 == 0)
+        ),
+        "Each launch keeps only every second element. Is the step with a gap of 1 left out?": (
+            adding((i % 2 == 0) & (i // _BLOCK % 2 == 0))
+        ),
+        "Only one element of each block counts. Is it added up, and does warp_sum pass?": (
+            adding(i % _BLOCK == 0)
+        ),
+        "Only one element of each warp counts. Does warp_sum pass?": adding(i % WARP_SIZE == 0),
+        "Only the first float of each piece is added. A float4 has x, y, z and w.": (
+            adding(i % 4 == 0)
+        ),
+        f"The last {n % 4} floats are missing. They come after the last whole piece.": (
+            adding(i < n // 4 * 4)
+        ),
+        f"The last {n % 4} floats are added twice. Only one block should take them.": (
+            lambda x: x.sum(keepdims=True) + x[n // 4 * 4 :].sum()
+        ),
+    }
+    return Problem(
+        [ArraySpec("x", (n,), "float32")],
+        ArraySpec("total", (1,), "float32"),
+        adding(everything),
+        n,
+        mistakes=mistakes,
+        tolerance=_rounding,
+        draws={"x": _from_1_to_2},
+    )
+
+
+@verifying
+def _timed_sum(x: tuple[int], total: tuple[int]) -> LargeProblem:
+    """Small whole numbers add up exactly in any order, so no lost term can pass for rounding."""
+    return LargeProblem(
+        Problem(
+            [ArraySpec("x", x, "float32")],
+            ArraySpec("total", (1,), "float32"),
+            lambda values: values.sum(keepdims=True),
+            tolerance=lambda expected, _: np.zeros_like(expected),
+            draws={"x": lambda random, shape: random.choice((-3, -2, -1, 1, 2, 3), shape)},
+        )
+    )
+
+
+def _sums_of_lanes(lanes: int) -> Formula:
+    return lambda x: x.reshape(-1, lanes).sum(axis=1).repeat(lanes).reshape(x.shape)
+
+
+def _shuffled_down(x: np.ndarray) -> np.ndarray:
+    lanes = np.arange(WARP_SIZE)
+    for gap in reversed(_gaps(WARP_SIZE)):
+        x = x + x[:, np.where(lanes + gap < WARP_SIZE, lanes + gap, lanes)]
+    return x
+
+
+_WARP_SUMS = Problem(
+    [ArraySpec("X", (_WARPS, WARP_SIZE), "float32")],
+    ArraySpec("Y", (_WARPS, WARP_SIZE), "float32"),
+    _sums_of_lanes(WARP_SIZE),
+    mistakes={
+        "Each lane has the sum of its half of the warp. A gap of 16 is missing.": (
+            _sums_of_lanes(16)
+        ),
+        "Each lane has the sum of 8 lanes, as in the drawing. A warp has 32.": _sums_of_lanes(8),
+        "It is twice the sum. With a gap of 32, each lane hears from itself.": (
+            lambda x: 2 * _sums_of_lanes(WARP_SIZE)(x)
+        ),
+        "Only lane 0 has the sum. With __shfl_xor_sync, every lane gets it.": _shuffled_down,
+        "The lanes only swap their values. Add what a lane receives to what it has.": (
+            lambda x: x[:, ::-1]
+        ),
+    },
+    tolerance=_rounding,
+    draws={"X": _from_1_to_2},
+)
+
+
+def _some_rows_negative(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    return random.standard_normal(shape) - 10 * (np.arange(shape[0]) % 2)[:, None]
+
+
+def _below_own_lanes_max(x: np.ndarray) -> np.ndarray:
+    result = x.copy()
+    for lane in range(min(WARP_SIZE, x.shape[1])):
+        result[:, lane::WARP_SIZE] -= x[:, lane::WARP_SIZE].max(axis=1, keepdims=True)
+    return result
+
+
+def _below_max(rows: int, columns: int) -> Problem:
+    return Problem(
+        [ArraySpec("X", (rows, columns), "float32")],
+        ArraySpec("Y", (rows, columns), "float32"),
+        lambda x: x - x.max(axis=1, keepdims=True),
+        mistakes={
+            "Rows that are all negative are left as they were. Start from -INFINITY, not 0.": (
+                lambda x: x - x.max(axis=1, keepdims=True, initial=0)
+            ),
+            "Each lane subtracts the largest that it saw itself. The lanes have to compare.": (
+                _below_own_lanes_max
+            ),
+            "Only the first 32 columns are searched. Each lane has to stride along the row.": (
+                lambda x: x - x[:, :WARP_SIZE].max(axis=1, keepdims=True)
+            ),
+        },
+        tolerance=lambda expected, _: np.full_like(expected, 1e-5),
+        draws={"X": _some_rows_negative},
+    )
+
+
+def _per_block(counter: str, what: str, limit: float, advice: str) -> Budget:
+    quantity = f"{what} per {_BLOCK} elements"
+    return Budget(
+        quantity, lambda counters, n: counters[counter] * _BLOCK / n, limit, False, advice
+    )
+
+
+def _shuffles(profile: Profile) -> float:
+    return sum(launch.work.opcodes.get("SHFL", 0) for launch in profile.launches)
+
+
+_SHUFFLES = Requirement(
+    lambda profile: _shuffles(profile) > 0,
+    "The lanes pass their values by shuffles.",
+    "No shuffle is used. Let the lanes of a warp combine their values with __shfl_xor_sync.",
+)
+# A butterfly takes 5, and a tree whose root is then handed round takes 6.
+_FEW_SHUFFLES = Requirement(
+    lambda profile: _shuffles(profile) <= 6 * _WARPS,
+    "A warp makes at most 6 shuffles.",
+    "A warp makes more than 6 shuffles. Offer the sum so far, which takes only 5 steps.",
+)
+# The tree of neighbours splits warps 48 times and stores 55 times, and the folded one 6 and 20.
+_TOGETHER = [
+    _per_block(
+        "divergent_branches",
+        "Divergent branches",
+        12,
+        "Let the threads that add be the first ones of the block, with no idle ones between.",
+    ),
+    _per_block(
+        "shared_store_requests",
+        "Stores to shared memory",
+        30,
+        "Too many warps take a turn. A warp with nothing to add should skip the step.",
+    ),
+    few_conflicts("The threads are together, but their elements are not. Add the two halves."),
+    _per_block(
+        "shared_load_requests",
+        "Loads from shared memory",
+        48,
+        "Share out the additions: in a tree, many lanes add at once.",
+    ),
+]
+_FEW_ATOMICS = _per_block(
+    "global_atomic_requests", "Atomics", 1, "Add up the whole block first, and then add once."
+)
+_FEW_INSTRUCTIONS = _per_block(
+    "warp_instructions",
+    "Warp instructions",
+    80,
+    "Let each thread add up many elements in a register, and combine the threads once, at the end.",
+)
+
+LAB = "19"
+EXERCISES: list[Exercise] = [
+    ValueExercise(
+        "reductions.warp_turns",
+        [(threads,) for threads in (256, 32, 64, 1024)],
+        _warp_turns,
+        {
+            "That counts the additions. Lanes of one warp make theirs in the same turn.": (
+                lambda threads: threads - 1
+            ),
+            "From a gap of 32 on, some warps have no lane that adds, and take no turn.": (
+                lambda threads: threads // WARP_SIZE * len(_gaps(threads))
+            ),
+            "That would be so if the threads that add stood side by side. They are spread out.": (
+                lambda threads: sum(-(-gap // WARP_SIZE) for gap in _gaps(threads))
+            ),
+        },
+    ),
+    KernelExercise(
+        "reductions.tree", [_total(n) for n in (8192, 1003, 256, 1)], _TOGETHER, of_length=_total
+    ),
+    KernelExercise(
+        "reductions.warp_sum", [_WARP_SUMS], [_SHUFFLES, _FEW_SHUFFLES], begun_by=("shfl",)
+    ),
+    KernelExercise(
+        "reductions.atomic",
+        [_total(n) for n in (8192, 1003, 1)],
+        [_SHUFFLES, _FEW_ATOMICS],
+        begun_by=("atom", "red", "shfl"),
+        of_length=_total,
+    ),
+    KernelExercise(
+        "reductions.streaming",
+        [_total(n) for n in (65536, 1003, 16387, 2)],
+        [wide("global", "load"), COALESCED_LOADS, _FEW_INSTRUCTIONS],
+        begun_by=("atom", "red", "shfl"),
+        of_length=_total,
+    ),
+    KernelExercise(
+        "reductions.rows",
+        [_below_max(*shape) for shape in ((24, 256), (13, 301), (70, 5), (2, 1100), (1, 1))],
+        [_SHUFFLES, COALESCED],
+    ),
+]
+GOALS = [
+    Goal(
+        "reductions.speed",
+        "Your sum against the divergent tree",
+        3,
+        least_elsewhere=1.5,
+        verify=_timed_sum,
+    ),
+    Goal(
+        "reductions.bandwidth",
+        "Your sum against the memory's peak bandwidth",
+        0.8,
+        least_elsewhere=0.6,
+        source="from its datasheet",
+        verify=_timed_sum,
+    ),
+]

@@ -1,0 +1,1 @@
+"""The checks of solutions/20_fusion.py."""

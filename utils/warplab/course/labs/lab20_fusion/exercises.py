@@ -1,0 +1,282 @@
+"""Lab 20."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from warplab.course.budgets import COALESCED, Budget, Requirement
+from warplab.course.goal import Goal
+from warplab.course.kernel_exercise import KernelExercise
+from warplab.course.labs.lab20_fusion.operator_exercise import OperatorExercise
+from warplab.course.labs.shared.activations import gelu, softmax
+from warplab.course.problems import MANY_TILES, Draw, Formula, Problem, floats
+from warplab.course.value_exercise import ValueExercise
+from warplab.course.verdict import Exercise
+from warplab.course.verification import LargeProblem, verifying
+
+_PADDED = 1024
+"""The length of a row in the lab's registers, whatever its length in memory."""
+
+
+@dataclass(frozen=True)
+class _Awkward(Problem):
+    """A problem whose values are the difficulty, and which says so when it fails."""
+
+    difficulty: str = ""
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}, {self.difficulty}" if self.difficulty else super().__str__()
+
+
+def _normal(mean: float, spread: float = 1) -> Draw:
+    return lambda random, shape: random.normal(mean, spread, shape)
+
+
+def _linear_gelu(m: int, n: int, k: int) -> Problem:
+    mistakes: dict[str, Formula] = {
+        "That is the plain product. Add the bias, and apply gelu.": lambda a, b, bias: a @ b,
+        "The bias is there, but gelu is not.": lambda a, b, bias: a @ b + bias,
+        "The bias is missing.": lambda a, b, bias: gelu(a @ b),
+        "The bias is added after gelu, and belongs before.": lambda a, b, bias: gelu(a @ b) + bias,
+        "The bias is indexed by the place in the patch, and should be by the column of C.": (
+            lambda a, b, bias: gelu(a @ b + bias[np.arange(n) % 128 // 16])
+        ),
+    }
+    if m <= n:
+        mistakes["The bias has a value for each column, and is indexed here by the row."] = (
+            lambda a, b, bias: gelu(a @ b + bias[:m, None])
+        )
+    return Problem(
+        [floats("A", m, k), floats("B", k, n), floats("bias", n)],
+        floats("C", m, n),
+        lambda a, b, bias: gelu(a @ b + bias),
+        m * n,
+        mistakes=mistakes,
+        tolerance=lambda _, a, b, bias: 2e-5 * (1 + np.abs(a) @ np.abs(b) + np.abs(bias)),
+    )
+
+
+def _of_lane(values: np.ndarray, reduce: Formula) -> np.ndarray:
+    """What each element's lane finds if it does not ask the others."""
+    result = np.empty_like(values)
+    for lane in range(min(32, values.shape[1])):
+        result[:, lane::32] = reduce(values[:, lane::32], axis=1, keepdims=True)
+    return result
+
+
+def _softmax_by_lane(x: np.ndarray, has_own_sum: bool, has_own_max: bool) -> np.ndarray:
+    powers = np.exp(x - (_of_lane(x, np.max) if has_own_max else x.max(1, keepdims=True)))
+    total = _of_lane(powers, np.sum) if has_own_sum else powers.sum(1, keepdims=True)
+    return np.asarray(powers / (total + 1e-300))
+
+
+def _softmax_problem(rows: int, columns: int, draw: Draw, difficulty: str = "") -> Problem:
+    mistakes: dict[str, Formula] = {
+        "The places past the row's end count as scores of 0. Which value has an exp of 0?": (
+            lambda x: softmax(x, _PADDED - columns)
+        ),
+        "Each lane divides by its own sum. The row's is the warp_sum of those.": (
+            lambda x: _softmax_by_lane(x, True, False)
+        ),
+        "Each lane subtracts its own maximum. They must agree: take the warp_max.": (
+            lambda x: _softmax_by_lane(x, False, True)
+        ),
+        "The row is not divided by its sum.": lambda x: np.exp(x - x.max(1, keepdims=True)),
+    }
+    return _Awkward(
+        [floats("X", rows, columns)],
+        floats("Y", rows, columns),
+        softmax,
+        rows * columns,
+        mistakes=mistakes,
+        tolerance=lambda expected, x: 1e-4 * expected + 1e-12,
+        draws={"X": draw},
+        difficulty=difficulty,
+    )
+
+
+@verifying
+def _timed_softmax(x: tuple[int, int], y: tuple[int, int]) -> LargeProblem:
+    return LargeProblem(_softmax_problem(*x, np.random.Generator.standard_normal), {"X": (0,)})
+
+
+def _normalised(
+    x: np.ndarray, extra: int = 0, power: float = 0.5, epsilon: float = 1e-5
+) -> np.ndarray:
+    """With `extra` zeros in the variance."""
+    mean = x.mean(1, keepdims=True)
+    variance = x.var(1, keepdims=True) + extra * mean**2 / x.shape[1]
+    return np.asarray((x - mean) / (variance + epsilon) ** power)
+
+
+def _layer_norm_problem(
+    rows: int, columns: int, draw: Draw, difficulty: str = "", tolerance: float = 1e-4
+) -> Problem:
+    def with_weights(**options: float) -> Formula:
+        formula: Formula = _normalised
+        return lambda x, scale, shift: formula(x, **options) * scale + shift
+
+    place = np.arange(columns) // 32
+    mistakes: dict[str, Formula] = {
+        "The places past the row's end are in the variance. They hold 0, but 0 minus the mean is"
+        " not 0: leave them out, with column(i) < columns.": with_weights(extra=_PADDED - columns),
+        "It divides by the variance, and should divide by its square root.": with_weights(power=1),
+        "Add 1e-5 to the variance, before the square root.": with_weights(epsilon=0),
+        "The scale and the shift are indexed by i, and should be by column(i).": (
+            lambda x, scale, shift: _normalised(x) * scale[place] + shift[place]
+        ),
+        "The scale and the shift are missing.": lambda x, scale, shift: _normalised(x),
+        "The shift is missing.": lambda x, scale, shift: _normalised(x) * scale,
+    }
+    return _Awkward(
+        [floats("X", rows, columns), floats("scale", columns), floats("shift", columns)],
+        floats("Y", rows, columns),
+        with_weights(),
+        rows * columns,
+        mistakes=mistakes,
+        tolerance=lambda expected, x, scale, shift: tolerance * (1 + np.abs(scale)),
+        draws={"X": draw},
+        difficulty=difficulty,
+    )
+
+
+def _softmax_gradient_problem(rows: int, columns: int) -> Problem:
+    mistakes: dict[str, Formula] = {
+        "Each lane has only its own part of the sum. Take the warp_sum.": (
+            lambda y, dy: y * (dy - _of_lane(y * dy, np.sum))
+        ),
+        "The sum is of dy alone, and should be of y * dy.": (
+            lambda y, dy: y * (dy - dy.sum(1, keepdims=True))
+        ),
+        "That leaves out how each score takes from the others: sum y * dy along the row.": (
+            lambda y, dy: y * (dy - y * dy)
+        ),
+        "The sum is subtracted from dy before the product with y.": (
+            lambda y, dy: y * dy - (y * dy).sum(1, keepdims=True)
+        ),
+    }
+    return Problem(
+        [floats("Y", rows, columns), floats("dY", rows, columns)],
+        floats("dX", rows, columns),
+        lambda y, dy: y * (dy - (y * dy).sum(1, keepdims=True)),
+        rows * columns,
+        mistakes=mistakes,
+        tolerance=lambda _, y, dy: 2e-5 * y * (1 + np.abs(dy)),
+        draws={"Y": lambda random, shape: softmax(random.standard_normal(shape))},
+    )
+
+
+def _bytes_per_element(limit: float, advice: str) -> Budget:
+    def measure(counters: Mapping[str, int], elements: int) -> float:
+        return (counters["global_load_bytes"] + counters["global_store_bytes"]) / elements
+
+    return Budget("Bytes read and written per element", measure, limit, False, advice)
+
+
+_ONE_KERNEL = Requirement(
+    lambda profile: len(profile.launches) == 1,
+    "It is one kernel.",
+    "It launches several kernels, which pass their results through global memory.",
+)
+_IN_REGISTERS = Requirement(
+    lambda profile: not profile.counters["local_load_requests"],
+    "Nothing is spilled to local memory.",
+    "An array is in local memory, which is global memory by another name. It stays in registers"
+    " only if the loops over it have a fixed length and are unrolled, as by `#pragma unroll`.",
+)
+_WRITTEN_ONCE = Budget(
+    "Bytes written per element of C",
+    lambda counters, elements: counters["global_store_bytes"] / elements,
+    4,
+    False,
+    "Finish each value while it is in a register, and store it once.",
+)
+_ON_CHIP: list[Budget | Requirement] = [_ONE_KERNEL, _IN_REGISTERS, COALESCED]
+_KEEP_THE_ROW = "Read each row once, keep it in registers, and write only the result."
+
+LAB = "20"
+EXERCISES: list[Exercise] = [
+    ValueExercise(
+        "fusion.eager_bytes",
+        [(1, 1000), (3, 7), (4096, 1024)],
+        lambda rows, columns: 4 * rows * (8 * columns + 4),
+        {
+            "That is floats, and each is 4 bytes.": lambda rows, columns: rows * (8 * columns + 4),
+            "Nearly. The maxima and the sums, one for each row, are also written and read.": (
+                lambda rows, columns: 32 * rows * columns
+            ),
+            "Nearly. The maxima and the sums are each written once, and read once too.": (
+                lambda rows, columns: 4 * rows * (8 * columns + 2)
+            ),
+            "The maximum and the sum write one value for each row, and not a whole matrix.": (
+                lambda rows, columns: 40 * rows * columns
+            ),
+            "That is what one fused kernel would move.": lambda rows, columns: 8 * rows * columns,
+        },
+    ),
+    KernelExercise(
+        "fusion.epilogue",
+        [_linear_gelu(*s) for s in ((100, 150, 8), (131, 9, 11), (3, 300, 2), (*MANY_TILES, 1))],
+        [_ONE_KERNEL, _IN_REGISTERS, _WRITTEN_ONCE],
+    ),
+    KernelExercise(
+        "fusion.softmax",
+        [
+            _softmax_problem(6, 1000, _normal(0, 2)),
+            _softmax_problem(
+                37, 45, _normal(300, 3), "whose values are near 300, where exp alone overflows"
+            ),
+            _softmax_problem(
+                3, _PADDED, _normal(-300, 3), "whose values, and so whose maxima, are near -300"
+            ),
+            _softmax_problem(2, 1, _normal(0)),
+            _softmax_problem(
+                12,
+                999,
+                _normal(0, 100),
+                "whose values lie hundreds apart within a row",
+            ),
+        ],
+        # A third of the five operations' 32.
+        [_bytes_per_element(10.6, _KEEP_THE_ROW), *_ON_CHIP],
+    ),
+    KernelExercise(
+        "fusion.layer_norm",
+        [
+            _layer_norm_problem(6, 768, _normal(1, 2)),
+            _layer_norm_problem(37, 45, _normal(0, 0.003), "where the variance is less than 1e-5"),
+            _layer_norm_problem(
+                5,
+                _PADDED,
+                _normal(1000),
+                "where X is near 1,000, so that the mean must be subtracted before squaring",
+                tolerance=2e-3,
+            ),
+        ],
+        # The scale and the shift are 8 of the solution's 16.
+        [_bytes_per_element(18, _KEEP_THE_ROW), *_ON_CHIP],
+    ),
+    KernelExercise(
+        "fusion.softmax_gradient",
+        [_softmax_gradient_problem(*shape) for shape in [(6, 1000), (37, 45), (2, 1)]],
+        [_bytes_per_element(14, _KEEP_THE_ROW), *_ON_CHIP],
+    ),
+    OperatorExercise("fusion.operator", lambda x: x.softmax(-1)),
+]
+GOALS = [
+    Goal(
+        "fusion.softmax_bytes",
+        "Bytes moved by the fused softmax, against the five operations",
+        least=3,
+        unit="MB",
+        source="counted",
+    ),
+    Goal(
+        "fusion.softmax_time",
+        "Time of the fused softmax, against five kernels",
+        least=3,
+        least_elsewhere=2,
+        verify=_timed_softmax,
+    ),
+]

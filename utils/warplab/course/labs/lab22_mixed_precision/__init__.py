@@ -1,0 +1,1 @@
+"""The checks of solutions/22_mixed_precision.py."""

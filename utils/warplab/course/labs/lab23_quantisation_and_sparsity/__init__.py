@@ -1,0 +1,1 @@
+"""The checks of solutions/23_quantisation_and_sparsity.py."""

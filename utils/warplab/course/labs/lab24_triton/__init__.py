@@ -1,0 +1,1 @@
+"""The checks of solutions/24_triton.py."""

@@ -1,0 +1,226 @@
+"""Lab 24."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from warplab.course.budgets import COALESCED, ON_TENSOR_CORES, Budget, Requirement, flops_per_byte
+from warplab.course.goal import Goal
+from warplab.course.kernel_exercise import KernelExercise
+from warplab.course.labs.shared.activations import softmax
+from warplab.course.problems import MANY_TILES, Formula, Problem, matmul
+from warplab.course.trial_exercise import Trial, TrialExercise
+from warplab.course.value_exercise import ValueExercise
+from warplab.course.verdict import Exercise
+from warplab.course.verification import LargeProblem, large_matmul, verifying
+from warplab.runtime.recording import ArraySpec
+from warplab.runtime.timing.profiling import Profile
+from warplab.triton_bridge.compiling import LANGUAGE
+
+_LDS_BYTES = 64 * 1024
+"""On gfx942, from the table of GPU specifications in ROCm's documentation."""
+_AMD_TILE = 128 * 256
+_WITHIN_A_FIFTH = 0.84
+"""A speed of at least this is a time of at most 1.2."""
+
+
+def _bias_relu(m: int, n: int) -> Problem:
+    mistakes: dict[str, Formula] = {
+        "The negative values are still there. Take tl.maximum with 0.0.": lambda x, b: x + b,
+        "The bias is added after the maximum, and belongs before it.": (
+            lambda x, b: np.maximum(x, 0) + b
+        ),
+        "The bias is not added.": lambda x, b: np.maximum(x, 0),
+    }
+    if m <= n:
+        advice = "The bias is picked by the row. It has a value for each column."
+        mistakes[advice] = lambda x, b: np.maximum(x + b[:m, None], 0)
+    return Problem(
+        [ArraySpec("X", (m, n), "float32"), ArraySpec("bias", (n,), "float32")],
+        ArraySpec("Y", (m, n), "float32"),
+        lambda x, b: np.maximum(x + b, 0),
+        mistakes=mistakes,
+    )
+
+
+class _LargeScores(Problem):
+    def __str__(self) -> str:
+        return f"{super().__str__()}, whose exp overflows unless the row's maximum is subtracted"
+
+
+def _softmax_problem(rows: int, n: int, is_large: bool = False) -> Problem:
+    masked = (1 << (n - 1).bit_length()) - n
+    return (_LargeScores if is_large else Problem)(
+        [ArraySpec("X", (rows, n), "float32")],
+        ArraySpec("Y", (rows, n), "float32"),
+        softmax,
+        rows * n,
+        mistakes={
+            "The masked places count as scores of 0. Load them with an `other` whose exp is 0.": (
+                lambda x: softmax(x, masked)
+            ),
+            "The row is not divided by its sum.": lambda x: np.exp(x - x.max(1, keepdims=True)),
+        },
+        tolerance=lambda expected, x: 1e-4 * expected + 1e-12,
+        draws={"X": lambda random, shape: random.normal(200 * is_large, 1, shape)},
+    )
+
+
+_TIMED_SOFTMAX = verifying(lambda x, y: LargeProblem(_softmax_problem(*x), {"X": (0,)}))
+_TIMED_MATMUL = verifying(lambda a, b, c: large_matmul(a[0], b[1], b[0], "float16"))
+
+
+def _is_pipelined(profile: Profile) -> bool:
+    return all("cp.async" in launch.kernel.build.ptx for launch in profile.launches)
+
+
+def _amd_fault(compiled: Any) -> str | None:
+    if "amdgcn" not in getattr(compiled, "asm", ()):
+        return "That is no kernel for an AMD GPU. Return what compile_for_amd gives."
+    assembly, shared = compiled.asm["amdgcn"], compiled.metadata.shared
+    tile = re.search(r"tt\.dot .*-> tensor<(\d+)x(\d+)x", compiled.asm["ttir"])
+    if not tile or "v_mfma" not in assembly:
+        return "It does not use the matrix cores. Compile matmul_kernel, once that has its tl.dot."
+    if int(tile[1]) * int(tile[2]) < _AMD_TILE:
+        return f"Its tile is {tile[1]} × {tile[2]}. Keep 128 × 256, and change another setting."
+    if shared > _LDS_BYTES:
+        return (
+            f"It needs {shared // 1024} KiB of shared memory, and an MI300X has"
+            f" {_LDS_BYTES // 1024}. That grows with STEP and with num_stages."
+        )
+    if re.search(r"\.vgpr_spill_count:\s+[1-9]", assembly):
+        return "Its registers spill. Share the tile among more warps."
+    return None
+
+
+def _amd_trials() -> Iterator[Trial]:
+    yield Trial("an MI300X as the target", (), _amd_fault)
+
+
+_IN_TRITON = Requirement(
+    lambda profile: all(launch.kernel.language == LANGUAGE for launch in profile.launches),
+    "It is written in Triton.",
+    "This exercise asks for a @triton.jit kernel.",
+)
+_ONE_PASS = Budget(
+    "Bytes moved for each score",
+    lambda counters, n: (counters["global_load_bytes"] + counters["global_store_bytes"]) / n,
+    9,
+    False,
+    "Load the row once, keep it in a variable, and store only the result.",
+)
+_WITH_DOT = Budget(
+    ON_TENSOR_CORES.quantity,
+    ON_TENSOR_CORES.measure,
+    ON_TENSOR_CORES.limit,
+    True,
+    "Multiply with tl.dot. On a T4 even that uses none: call wl.setup(needs='triton').",
+)
+_PIPELINED = Requirement(
+    _is_pipelined,
+    "Its loads are pipelined, with cp.async.",
+    "It waits for each step's loads before it multiplies. Raise num_stages.",
+)
+_FEW_SPILLS = Budget(
+    "Stores to local memory per store to C",
+    lambda counters, _: (
+        counters["local_store_requests"] / max(1, counters["global_store_requests"])
+    ),
+    1,
+    False,
+    "The tile does not fit in its threads' registers. Raise num_warps, or make it smaller.",
+)
+
+LAB = "24"
+EXERCISES: list[Exercise] = [
+    ValueExercise(
+        "triton.loads_per_thread",
+        [(1024, 4, 4), (4096, 2, 8), (2048, 4, 1), (8192, 1, 4), (256, 4, 4), (128, 2, 4)],
+        lambda elements, size, warps: max(1, elements * size // (512 * warps)),
+        {
+            "That is its elements. One load fetches up to 16 bytes of them.": (
+                lambda elements, size, warps: elements // (32 * warps)
+            ),
+            "A thread with less than 16 bytes to fetch still needs a load.": (
+                lambda elements, size, warps: elements * size // (512 * warps)
+            ),
+            "A thread with less than 16 bytes to fetch needs one whole load.": (
+                lambda elements, size, warps: elements * size / (512 * warps)
+            ),
+            "A warp has 32 threads, and each does its share.": (
+                lambda elements, size, warps: max(1, elements * size // (16 * warps))
+            ),
+        },
+    ),
+    KernelExercise(
+        "triton.bias_relu",
+        [_bias_relu(*shape) for shape in [(64, 128), (37, 150), (141, 29), (3, 300), MANY_TILES]],
+        [_IN_TRITON, COALESCED],
+    ),
+    KernelExercise(
+        "triton.softmax",
+        [
+            _softmax_problem(8, 1024),
+            _softmax_problem(5, 777),
+            _softmax_problem(3, 1000, is_large=True),
+            _softmax_problem(19, 37),
+        ],
+        [_IN_TRITON, _ONE_PASS],
+    ),
+    KernelExercise(
+        "triton.matmul",
+        [
+            matmul(*shape, "float16")
+            for shape in [
+                (128, 128, 128),
+                (144, 48, 80),
+                (16, 272, 16),
+                (37, 150, 45),
+                (*MANY_TILES, 16),
+            ]
+        ],
+        [_IN_TRITON, _WITH_DOT],
+    ),
+    KernelExercise(
+        "triton.fed_matmul",
+        [
+            matmul(*shape, "float16")
+            for shape in [(256, 256, 128), (144, 80, 208), (16, 272, 16), (*MANY_TILES, 16)]
+        ],
+        [
+            _IN_TRITON,
+            _WITH_DOT,
+            # 64 × 128 gives 43, 64 × 256 gives 51, and 128 × 128 gives 64.
+            flops_per_byte(56, "Make the tile larger."),
+            _PIPELINED,
+            _FEW_SPILLS,
+        ],
+    ),
+    TrialExercise("triton.amd_matmul", _amd_trials),
+]
+GOALS = [
+    Goal(
+        "triton.softmax_keeps_up",
+        "Softmax in Triton, against CUDA C++",
+        least=_WITHIN_A_FIFTH,
+        verify=_TIMED_SOFTMAX,
+        least_elsewhere=0.7,
+    ),
+    Goal(
+        "triton.tuning",
+        "The tuned matmul, against the first",
+        least=1.5,
+        least_elsewhere=1.1,
+        verify=_TIMED_MATMUL,
+        verifies_baseline=True,
+    ),
+    Goal(
+        "triton.near_the_top",
+        "The Triton matmul, against the ladder's pipelined",
+        least=_WITHIN_A_FIFTH,
+        verify=_TIMED_MATMUL,
+        least_elsewhere=0.7,
+    ),
+]

@@ -1,0 +1,1 @@
+"""The checks of solutions/25_streams.py."""

@@ -1,0 +1,272 @@
+"""Exercises whose answers queue copies and launches on streams.
+
+On either backend the answer runs on an emulated device of its own, which finds races between
+streams. Its clock treats each small array as a large one, and gives a chunk's kernel the same time
+as each of its two copies. So a verdict does not depend on the GPU.
+"""
+
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from warplab.course.verdict import Answer, Verdict, describe_exception
+from warplab.emulator.memory.regions import Region
+from warplab.hardware import GPU
+from warplab.numba_bridge.arrays import is_device_array
+from warplab.runtime.backend import current
+from warplab.runtime.cuda_cpp.raw_kernel import RawKernel
+from warplab.runtime.device.clock import SMS, TICKS_PER_SECOND, Span
+from warplab.runtime.device.emulated import EmulatedDevice
+from warplab.runtime.device.kernel_call import KernelCall, stream_number
+from warplab.runtime.timing.timed_call import TimedCall
+from warplab.views.drawing.canvas import counted
+
+MAGNIFICATION = 2**16
+SLACK = 1.1
+"""How much longer than the ideal pipeline an answer may take."""
+
+_KERNEL = RawKernel(
+    """extern "C" __global__ void work(float* chunk, int length) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < length) chunk[i] = 2 * chunk[i] + 1;
+}""",
+    "work",
+)
+_NO_WAIT = (
+    "It returns while copies into y are still queued, so its caller would read y too soon."
+    " End with cuda.synchronize(), or wait for each stream."
+)
+_DEFAULT_STREAM = (
+    "Some of its work is in the default stream, which waits for every other stream and holds them"
+    " all up. Give the stream to the launch, and stream=... to both copies."
+)
+
+
+def _work(chunk: Any, stream: Any = 0) -> None:
+    _KERNEL((max(1, -(-chunk.size // 256)),), (256,), (chunk, chunk.size), stream=stream)
+
+
+class _Rig(EmulatedDevice):
+    foreign_array = "{name} was made outside the function. Use its arguments"
+
+    def __init__(self, gpu: GPU) -> None:
+        super().__init__(gpu)
+        self.spans: list[Span] = []
+        self.clock.spans = self.spans
+        self.allocations = 0
+        self.has_pageable_copy = False
+
+    def allocate(self, size: int) -> Region:
+        self.allocations += 1
+        return super().allocate(size)
+
+    def _transfer(self, size: int, stream: int, engine: str, host_address: int) -> None:
+        self.has_pageable_copy |= engine != SMS and not self.is_pinned(host_address)
+        super()._transfer(size * MAGNIFICATION, stream, engine, host_address)
+
+    def launch(self, call: KernelCall) -> None:
+        # `work` gives the launch its time, so none is predicted.
+        self.clock.is_watched = False
+        super().launch(call)
+
+    def stage_seconds(self, size: int) -> float:
+        return size * MAGNIFICATION / (self.gpu.pcie_gbps * 1e9)
+
+    def work(self, chunk: Any, stream: Any = 0) -> None:
+        if not is_device_array(chunk) or chunk.ndim != 1:
+            raise TypeError("work takes a vector on the device, such as a slice of a buffer.")
+        if chunk.size:
+            _work(chunk, stream)
+            self.clock.queue(stream_number(stream), self.stage_seconds(chunk.nbytes))
+
+
+@dataclass(frozen=True)
+class _Case:
+    description: str
+    shape: tuple[int, ...]
+    chunks: int
+    resources: Callable[[], tuple[Any, Any]]
+    """The device memory and the streams that the answer is given."""
+
+
+@dataclass(frozen=True)
+class _StreamExercise:
+    name: str
+    waits_at_the_end = True
+    _too_slow = ""
+
+    def _cases(self) -> Iterator[_Case]:
+        raise NotImplementedError
+
+    def _inefficiency(self, rig: _Rig, streams: Any) -> str | None:
+        return None
+
+    def judge(self, answer: Answer) -> Verdict:
+        session, verdicts = current(), []
+        for case in self._cases():
+            with session.using(rig := _Rig(session.gpu)):
+                try:
+                    verdict = self._try(answer, case, rig)
+                except (Exception, SystemExit) as error:
+                    verdict = self._failure(case, describe_exception(error))
+            if verdict.status in ("failed", "not started"):
+                return verdict
+            verdicts.append(verdict)
+        return next((each for each in verdicts if not each.passed), verdicts[0])
+
+    def _failure(self, case: _Case, *reasons: str) -> Verdict:
+        return Verdict(self.name, "failed", [f"With {case.description}:", *reasons])
+
+    def _try(self, answer: Answer, case: _Case, rig: _Rig) -> Verdict:
+        values = np.random.default_rng(case.shape).standard_normal(case.shape, np.float32)
+        x, y = (cuda.pinned_array(case.shape, np.float32) for _ in range(2))
+        x[:], y[:] = values, 0
+        buffers, streams = case.resources()
+        rig.allocations = 0
+        answer(rig.work, x, y, buffers, streams)
+        if not rig.spans:
+            return Verdict(self.name, "not started", ["The function queues nothing yet."])
+        if self.waits_at_the_end and rig.hazards.has_undelivered_results:
+            return self._failure(case, _NO_WAIT)
+        inefficiency = self._common_inefficiency(rig) or self._inefficiency(rig, streams)
+        seconds = rig.clock.synchronize() / TICKS_PER_SECOND
+        if not np.array_equal(x, values):
+            return self._failure(case, "It changes x, which is an input.")
+        if wrong := _mismatch(y.ravel(), values.ravel()):
+            return self._failure(case, *wrong)
+
+        share = seconds / (3 * rig.stage_seconds(x.nbytes))
+        most = SLACK * (case.chunks + 2) / (3 * case.chunks)
+        reasons = ["Right in every case, with no race between streams, on the emulator."]
+        if case.chunks > 1:
+            reasons.append(
+                f"With {case.description}, it takes {share:.0%} of the time of doing one thing at a"
+                f" time, on a simulated clock. The budget is {most:.0%}."
+            )
+        if advice := inefficiency or (share > most and self._too_slow):
+            return Verdict(self.name, "right, but over budget", [*reasons, advice])
+        return Verdict(self.name, "passed", reasons)
+
+    @staticmethod
+    def _common_inefficiency(rig: _Rig) -> str | None:
+        if any(span.stream == 0 for span in rig.spans):
+            return _DEFAULT_STREAM
+        if rig.has_pageable_copy:
+            return (
+                "It copies to or from pageable memory, and the host has to wait for that."
+                " .copy_to_host() with no array makes a pageable one: pass it the part of y."
+            )
+        if rig.allocations:
+            return "It allocates device memory, and should use only what it is given."
+        return None
+
+
+def _mismatch(y: np.ndarray, x: np.ndarray) -> list[str]:
+    wrong = np.flatnonzero(~np.isclose(y, 2 * x + 1, atol=1e-5))
+    if not wrong.size:
+        return []
+    found = f"{wrong.size:,} of the {y.size:,} elements of y are wrong, from element {wrong[0]:,}."
+    if not y[wrong].any():
+        is_tail = wrong[0] and wrong[0] + wrong.size == y.size
+        advice = " Does the last chunk reach the end, when the length does not divide evenly?"
+        return [found, "Nothing was copied to them." + advice * bool(is_tail)]
+    if np.array_equal(y[wrong], x[wrong]):
+        return [found, "They equal x. Is work called on them, between the two copies?"]
+    return [found, "Is each element copied up, worked on once, and copied down to its own place?"]
+
+
+def verify_job(call: TimedCall) -> list[str]:
+    """Run the plan of lab 25's `job` in full, at its length, with work that is quick to emulate."""
+    is_function = inspect.isfunction(call.function)
+    given = inspect.getclosurevars(call.function).nonlocals if is_function else {}
+    if not given.keys() >= {"plan", "x", "streams"}:
+        return ["The function that was timed does not come from the lab's `job`."]
+    length, count = given["x"].size, len(given["streams"])
+    x, y = (cuda.pinned_array(length, np.float32) for _ in range(2))
+    values = np.random.default_rng(0).random(length, np.float32)
+    x[:], y[:] = values, 0
+    try:
+        given["plan"](_work, x, y, *_buffer_and_streams(length, count))
+        cuda.synchronize()
+        wrong = _mismatch(y, values)
+    except Exception as error:
+        wrong = [describe_exception(error)]
+    return wrong and [f"With x of {length:,} and {counted(count, 'stream')}:", *wrong]
+
+
+def _streams(count: int) -> list[Any]:
+    return [cuda.stream() for _ in range(count)]
+
+
+def _buffer(length: int) -> Any:
+    return cuda.device_array(length, np.float32)
+
+
+class EnqueueExercise(_StreamExercise):
+    """`answer(work, x, y, buffer, stream)` queues a round trip, and does not wait."""
+
+    waits_at_the_end = False
+    _too_slow = "Two copies and one launch are enough."
+
+    def _cases(self) -> Iterator[_Case]:
+        for length in (1000, 33):
+            yield _Case(f"x of {length}", (length,), 1, partial(_buffer_and_stream, length))
+
+    def _inefficiency(self, rig: _Rig, streams: Any) -> str | None:
+        if any(span.stream != int(streams) for span in rig.spans):
+            return "It uses another stream than the one that it is given, and its caller waits for."
+        if rig.clock.host:
+            return "The host waits for the GPU. Leave that to the caller, who has more to queue."
+        return None
+
+
+class PipelineExercise(_StreamExercise):
+    """`answer(work, x, y, buffer, streams)` takes a vector through in a chunk for each stream."""
+
+    _too_slow = (
+        "The chunks do not overlap. Does each have a stream of its own, and does the host wait only"
+        " once they are all queued?"
+    )
+
+    def _cases(self) -> Iterator[_Case]:
+        for length, count in ((2003, 8), (1000, 3), (70, 1)):
+            resources = partial(_buffer_and_streams, length, count)
+            yield _Case(
+                f"x of {length} and {counted(count, 'stream')}", (length,), count, resources
+            )
+
+
+class RingExercise(_StreamExercise):
+    """`answer(work, x, y, buffers, (up, compute, down))` takes each row through a few buffers."""
+
+    _too_slow = (
+        "Something waits for more than it needs. A buffer is free once its own last row has gone"
+        " down. An event that is recorded on `down` any later also waits for the rows after that."
+    )
+
+    def _cases(self) -> Iterator[_Case]:
+        for rows, length, count in ((10, 100, 3), (9, 37, 4), (2, 300, 3)):
+            resources = partial(_buffers_and_roles, length, count)
+            yield _Case(f"{rows} rows and {count} buffers", (rows, length), rows, resources)
+
+    def _inefficiency(self, rig: _Rig, streams: Any) -> str | None:
+        if any(span.engine == SMS and span.stream != int(streams[1]) for span in rig.spans):
+            return "Every launch must be in the stream `compute`, which keeps the rows in order."
+        return None
+
+
+def _buffer_and_streams(length: int, count: int) -> tuple[Any, Any]:
+    return _buffer(length), _streams(count)
+
+
+def _buffer_and_stream(length: int) -> tuple[Any, Any]:
+    return _buffer(length), cuda.stream()
+
+
+def _buffers_and_roles(length: int, count: int) -> tuple[Any, Any]:
+    return [_buffer(length) for _ in range(count)], _streams(3)

@@ -1,0 +1,1 @@
+"""The checks of solutions/26_llm_inference.py."""

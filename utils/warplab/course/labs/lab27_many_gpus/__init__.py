@@ -1,0 +1,1 @@
+"""The checks of solutions/27_many_gpus.py."""

@@ -1,0 +1,365 @@
+"""Lab 29."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from warplab.course.budgets import COALESCED_LOADS, Budget, Requirement
+from warplab.course.goal import Goal
+from warplab.course.gpt2 import EPSILON, HEAD_SIZE
+from warplab.course.kernel_exercise import KernelExercise
+from warplab.course.labs.shared.activations import gelu
+from warplab.course.problems import TOLERANCE, Formula, Problem, floats
+from warplab.course.trial_exercise import Near, Trial, TrialExercise
+from warplab.course.value_exercise import ValueExercise
+from warplab.course.verdict import Answer, Exercise, Verdict
+from warplab.course.verification import LargeProblem, recordings_of, why_wrong
+from warplab.model.counters import Access
+from warplab.runtime.recording import ArraySpec
+from warplab.runtime.timing.profiling import Profile
+
+# Rows and columns of W. The first is long enough to judge a loop by; the others are ragged.
+_SHAPES = [(96, 768), (37, 1048), (1101, 40), (1, 8)]
+_NO_WARP_SUM = "That is lane 0's share alone. Add up the lanes' totals with warp_sum."
+
+_NO_PRODUCT = "W @ x is missing. Call `dot`, which needs its loop from step 2."
+
+
+def _product(n: int, k: int, dtype: str) -> Problem:
+    per_lane = 16 // np.dtype(dtype).itemsize
+    place = np.arange(k)
+    kept = {
+        _NO_WARP_SUM: place % (32 * per_lane) < per_lane,
+        "Only the warp's first loads count. Does the loop cover the row, and add to the total?": (
+            place < 32 * per_lane
+        ),
+        f"Only the first of each load's {per_lane} weights is used.": place % per_lane == 0,
+        "Only the first four of every eight weights are used.": place % 8 < 4,
+    }
+    mistakes: dict[str, Formula] = {
+        advice: lambda x, w, mask=mask: w @ (x * mask) for advice, mask in kept.items()
+    }
+    for step in (32, 64, 128):
+        if step < 32 * per_lane:
+            advice = (
+                f"Weights are counted more than once. The warp takes {32 * per_lane} at a time,"
+                f" and the loop goes on by only {step}."
+            )
+            times = np.minimum(place // step + 1, 32 * per_lane // step)
+            mistakes[advice] = lambda x, w, times=times: w @ (x * times)
+    mistakes["The last four weights of a load need the next four numbers of x."] = lambda x, w: (
+        w @ x[place & ~4]
+    )
+    inputs = [floats("x", k), ArraySpec("W", (n, k), dtype)]
+    return Problem(inputs, floats("y", n), lambda x, w: w @ x, n * k, mistakes=mistakes)
+
+
+def _activated(v: np.ndarray, use_gelu: int) -> np.ndarray:
+    return gelu(v) if use_gelu else v
+
+
+def _small_weights(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """They keep a product near 0, where GELU bends."""
+    return np.asarray(random.standard_normal(shape) / np.sqrt(shape[1]))
+
+
+def _linear(n: int, k: int, use_gelu: int) -> Problem:
+    mistakes: dict[str, Formula] = {
+        _NO_PRODUCT: lambda x, w, b, r, g: _activated(b, g) + r,
+        "The bias is missing.": lambda x, w, b, r, g: _activated(w @ x, g) + r,
+        "The residual is missing.": lambda x, w, b, r, g: _activated(w @ x + b, g),
+        "The bias goes in before GELU.": lambda x, w, b, r, g: _activated(w @ x, g) + b + r,
+        "The residual goes in after GELU.": lambda x, w, b, r, g: _activated(w @ x + b + r, g),
+        "GELU is wanted when use_gelu is 1, and only then.": (
+            lambda x, w, b, r, g: _activated(w @ x + b, not g) + r
+        ),
+    }
+    weights = ArraySpec("W", (n, k), "float16")
+    return Problem(
+        [floats("x", k), weights, floats("bias", n), floats("residual", n)],
+        floats("y", n),
+        lambda x, w, b, r, g: _activated(w @ x + b, g) + r,
+        n * k,
+        (use_gelu,),
+        mistakes,
+        tolerance=lambda _, x, w, b, r, g: TOLERANCE * (abs(w) @ abs(x) + abs(b) + abs(r)),
+        draws={"W": _small_weights},
+    )
+
+
+def _deviation(x: np.ndarray) -> Any:
+    return np.sqrt(x.var() + EPSILON)
+
+
+def _normed_linear(n: int, k: int, use_gelu: int, size: float) -> Problem:
+    def divided_by(divisor: Callable[[np.ndarray], Any]) -> Formula:
+        return lambda x, w, b, g: _activated(w @ x / divisor(x) + b, g)
+
+    mistakes = {
+        _NO_PRODUCT: lambda x, w, b, g: _activated(b, g),
+        "That divides by the variance. The deviation is its square root.": divided_by(
+            lambda x: x.var() + EPSILON
+        ),
+        "The variance is the mean of the squares, less the square of the mean.": divided_by(
+            lambda x: np.sqrt(np.mean(x**2) + EPSILON)
+        ),
+        "Add 1e-5f to the variance, under the root.": divided_by(np.std),
+        "Only the product is divided, and not the bias.": (
+            lambda x, w, b, g: _activated((w @ x + b) / _deviation(x), g)
+        ),
+        "GELU is wanted when use_gelu is 1, and only then.": (
+            lambda x, w, b, g: _activated(w @ x / _deviation(x) + b, not g)
+        ),
+    }
+    return Problem(
+        [floats("x", k), ArraySpec("W", (n, k), "float16"), floats("bias", n)],
+        floats("y", n),
+        divided_by(_deviation),
+        n * k,
+        (use_gelu,),
+        mistakes,
+        tolerance=lambda _, x, w, b, g: TOLERANCE * (abs(w) @ abs(x) / _deviation(x) + abs(b)),
+        draws={"x": lambda random, shape: random.normal(size, size, shape), "W": _small_weights},
+    )
+
+
+def _assess_fold(w: np.ndarray, bias: np.ndarray, gain: Any, shift: Any, value: Any) -> str | None:
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        return "Return two arrays: the new W and the new bias."
+    scaled, centred = w * gain, w - w.mean(axis=1, keepdims=True)
+    folded = scaled - scaled.mean(axis=1, keepdims=True)
+    of_weights = {
+        "The gain is in, but the rows do not add up to 0 yet.": scaled,
+        "The rows add up to 0, but the gain is missing.": centred,
+        "Multiply by the gain first, and then take away the means.": centred * gain,
+        "Those are the columns' means. Each row needs its own.": scaled - scaled.mean(axis=0),
+        "That is the mean of the whole matrix. Each row needs its own.": scaled - scaled.mean(),
+    }
+    late = "The shift is added after the gain, so it meets the original W."
+    of_bias = {
+        "The shift goes through W too, and ends up in the bias.": bias,
+        "The old bias is missing.": w @ shift,
+        late: scaled @ shift + bias,
+        f"{late} That is the new one.": folded @ shift + bias,
+    }
+    checks = [
+        Near(folded, 1e-4, 1e-4, of_weights, "The new W"),
+        Near(w @ shift + bias, 1e-4, 1e-4, of_bias, "The new bias"),
+    ]
+    return checks[0](value[0]) or checks[1](value[1])
+
+
+def _fold_trials() -> Iterator[Trial]:
+    random = np.random.default_rng(29)
+    for n, k in [(5, 12), (40, 24), (8, 8)]:
+        arrays = [random.standard_normal(shape, np.float32) for shape in ((n, k), n, k, k)]
+        for array in arrays:
+            array.flags.writeable = False  # as the model's weights are
+        yield Trial(f"W of {n}×{k}", tuple(arrays), partial(_assess_fold, *arrays))
+
+
+def _attend(cache: np.ndarray, length: int, scale: float = HEAD_SIZE**-0.5, own: int = -1) -> Any:
+    return _mix(*_scores_and_values(cache[:length], scale, own))
+
+
+def _scores_and_values(cache: np.ndarray, scale: float = HEAD_SIZE**-0.5, own: int = -1) -> Any:
+    queries, keys, values = cache.reshape(len(cache), 3, -1, HEAD_SIZE).transpose(1, 2, 0, 3)
+    return np.einsum("hd,htd->ht", queries[:, own], keys) * scale, values
+
+
+def _mix(scores: np.ndarray, values: np.ndarray) -> Any:
+    weights = np.exp(scores - scores.max(axis=1, keepdims=True))
+    return np.einsum("ht,htd->hd", weights / weights.sum(axis=1, keepdims=True), values).ravel()
+
+
+def _attend_unscaled(cache: np.ndarray, length: int, in_loop: bool, in_merge: bool) -> Any:
+    """The lab's 32 warps, if they forget to rescale in one place or both."""
+    scores, values = _scores_and_values(cache[:length])
+    for warp in range(min(32, length)):
+        own = scores[:, warp::32]
+        largest = own.max(axis=1, keepdims=True)
+        if in_loop:
+            own += largest - np.maximum.accumulate(own, axis=1)
+        if in_merge:
+            own -= largest
+    return _mix(scores, values)
+
+
+def _attention(heads: int, length: int, size: float = 1) -> Problem:
+    mistakes: dict[str, Formula] = {
+        "The scores are not divided by 8, the root of 64.": partial(_attend, scale=1),
+        "That is the first token's query. The newest is in row length - 1.": (
+            partial(_attend, own=0)
+        ),
+        "When the largest score rises, both running sums must shrink to match.": (
+            partial(_attend_unscaled, in_loop=True, in_merge=False)
+        ),
+        "Each warp's results are relative to its own largest score. Rescale them as you merge.": (
+            partial(_attend_unscaled, in_loop=False, in_merge=True)
+        ),
+        "Nothing is rescaled: not when the largest score rises, and not in the merge.": (
+            partial(_attend_unscaled, in_loop=True, in_merge=True)
+        ),
+    }
+    width = HEAD_SIZE * heads
+    return Problem(
+        [ArraySpec("cache", (length + 3, 3 * width), "float32")],
+        floats("y", width),
+        _attend,
+        2 * length * width,
+        (length,),
+        mistakes,
+        # An error in a score is a relative error in its weight, and scores grow with size².
+        tolerance=lambda expected, *_: np.full_like(expected, TOLERANCE * size**3),
+        draws={"cache": lambda random, shape: random.normal(0, size, shape)},
+    )
+
+
+def _loads_of_weights(profile: Profile) -> list[Access]:
+    """W is the largest array of each of these problems."""
+    accesses = [access for launch in profile.launches for access in launch.work.accesses]
+    loads = [a for a in accesses if (a.target.space, a.target.kind) == ("global", "load")]
+    largest = max(access.target.size for access in loads)
+    return [access for access in loads if access.target.size == largest]
+
+
+def _reads_weights_once(profile: Profile) -> bool:
+    loads = _loads_of_weights(profile)
+    return 32 * sum(access.traffic["sectors"] for access in loads) <= 1.2 * loads[0].target.size
+
+
+def _reads_weights_widely(profile: Profile) -> bool:
+    loads = _loads_of_weights(profile)
+    return loads[0].target.size >= 0.75 * 512 * sum(access.requests for access in loads)
+
+
+_ONE_LAUNCH = Requirement(
+    lambda profile: len(profile.launches) == 1,
+    "It is a single launch.",
+    "It takes more than one launch. Do all of it in one kernel.",
+)
+_STREAMED = [
+    Requirement(
+        _reads_weights_once,
+        "Each sector of W is fetched once.",
+        "Sectors of W are fetched more than once. Neighbouring lanes should take neighbouring"
+        " pieces of the same row, and each piece in one load.",
+    ),
+    Requirement(
+        _reads_weights_widely,
+        "W is loaded 16 bytes to a lane.",
+        "The loads of W are too narrow to keep memory busy. Each lane should take 16 bytes at"
+        " once, as a float4 or a uint4.",
+    ),
+]
+_ONLY_THE_RESULT = Budget(
+    "Bytes stored to global memory per 100 multiply-adds",
+    lambda counters, work: 100 * counters["global_store_bytes"] / work,
+    3,
+    False,
+    "Only y needs to be stored. Keep the scores in registers or in shared memory.",
+)
+
+
+@dataclass(frozen=True)
+class _EngineExercise(KernelExercise):
+    """The engine times a kernel once it passes, so it must be right at the model's sizes too."""
+
+    timed: Sequence[Problem] = ()
+
+    def rehearse(self, answer: Answer) -> None:
+        super().rehearse(answer)
+        for problem in self.timed:
+            recordings_of(answer, problem)
+
+    def judge(self, answer: Answer) -> Verdict:
+        verdict = super().judge(answer)
+        for problem in self.timed if verdict.score else ():
+            by_row = {a.name: (0,) for a in problem.inputs if a.name in ("W", "bias", "residual")}
+            if reasons := why_wrong(answer, LargeProblem(problem, by_row)):
+                return Verdict(self.name, "failed", [*reasons, "GPT-2 needs it at that size."])
+        return verdict
+
+
+_QKV, _OUT, _UP, _DOWN = (2304, 768), (768, 768), (3072, 768), (768, 3072)
+_MATRICES = _QKV, _OUT, _UP, _DOWN, (50257, 768)
+
+
+def _floor(block_weights: int, tables: int = 1, giga: float = 1e9) -> Callable[..., float]:
+    def seconds(width: int, blocks: int, vocabulary: int, size: float, gbps: float) -> float:
+        weights = block_weights * width**2 * blocks + tables * vocabulary * width
+        return weights * size / (gbps * giga)
+
+    return seconds
+
+
+LAB = "29"
+EXERCISES: list[Exercise] = [
+    ValueExercise(
+        "capstone.floor",
+        [(768, 6, 50257, 4, 1400), (768, 12, 50257, 2, 250), (1600, 48, 32000, 1, 3000)],
+        _floor(12),
+        {
+            "The output layer is missing, and it is the largest matrix.": _floor(12, tables=0),
+            "Only one row of the token table is read, so it does not count.": _floor(12, tables=2),
+            "A gigabyte is 1e9 bytes.": _floor(12, giga=1),
+            "The matrices of a block are of different sizes: 3, 1, 4 and 4 squares.": _floor(4),
+        },
+    ),
+    _EngineExercise(
+        "capstone.matvec",
+        [_product(*s, "float32") for s in _SHAPES],
+        _STREAMED,
+        timed=[_product(*shape, "float32") for shape in _MATRICES],
+    ),
+    _EngineExercise(
+        "capstone.half_weights",
+        [_product(*shape, "float16") for shape in _SHAPES],
+        _STREAMED,
+        begun_by=("fma", "mma", "wmma"),
+        timed=[_product(*shape, "float16") for shape in _MATRICES],
+    ),
+    _EngineExercise(
+        "capstone.epilogue",
+        [_linear(*shape, use_gelu) for shape, use_gelu in zip(_SHAPES, (1, 0, 1, 0), strict=True)],
+        [_ONE_LAUNCH, *_STREAMED],
+        timed=[_linear(*shape, int(shape == _UP)) for shape in (_QKV, _OUT, _UP, _DOWN)],
+    ),
+    TrialExercise("capstone.fold", _fold_trials),
+    _EngineExercise(
+        "capstone.normed_linear",
+        [
+            _normed_linear(*shape, use_gelu, size)
+            for shape, use_gelu, size in zip(_SHAPES, (0, 1, 1, 0), (3, 50, 0.003, 1), strict=True)
+        ],
+        [_ONE_LAUNCH, *_STREAMED],
+        timed=[_normed_linear(*_QKV, 0, 1), _normed_linear(*_UP, 1, 1)],
+    ),
+    _EngineExercise(
+        "capstone.attention",
+        [_attention(3, 100), _attention(2, 37, size=8), _attention(12, 5), _attention(1, 1)],
+        [_ONE_LAUNCH, _ONLY_THE_RESULT, COALESCED_LOADS],
+        timed=[_attention(12, 127)],
+    ),
+]
+GOALS = [
+    Goal("capstone.speed", "A token's time, against the start", 3, least_elsewhere=2),
+    Goal(
+        "capstone.beyond_matvec",
+        "A token's time, against the float32 matrix-vector engine",
+        1.6,
+        least_elsewhere=1.4,
+    ),
+    Goal(
+        "capstone.same_tokens",
+        "Tokens that agree with the reference model's",
+        1,
+        most=1,
+        unit="tokens",
+        source="counted",
+        more_is_better=True,
+    ),
+]

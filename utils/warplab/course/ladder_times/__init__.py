@@ -1,0 +1,1 @@
+"""The times of the reference rungs, predicted or measured, and their caches."""

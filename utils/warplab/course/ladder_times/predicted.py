@@ -1,0 +1,84 @@
+"""The reference kernels' predicted times on disk, so that each notebook need not redo them."""
+
+import hashlib
+import inspect
+import json
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+from warplab.compiler.cache import cached_text
+from warplab.hardware import GPU
+from warplab.model.timing import Timing
+
+_PACKAGE = Path(__file__).parents[2]
+_NO_PART_IN_A_TIME = {"answers", "labs", "views"}
+_LIBRARIES = (
+    "numba",
+    "numba-cuda",
+    "llvmlite",
+    "numpy",
+    "cupy-cuda12x",
+    "cupy-cuda13x",
+    "nvidia-cuda-nvcc-cu12",
+    "nvidia-cuda-nvrtc-cu12",
+    "nvidia-cuda-nvrtc",
+    "nvidia-nvjitlink-cu12",
+    "nvidia-nvjitlink",
+    "nvidia-nvvm",
+    "nvidia-cuda-nvdisasm",
+)
+
+
+def source_digest(package: Path) -> str:
+    digest = hashlib.sha256()
+    for folder, folders, names in os.walk(package):
+        folders[:] = sorted(set(folders) - _NO_PART_IN_A_TIME - {"__pycache__"})
+        for path in (Path(folder, name) for name in sorted(names)):
+            # An editor's lock file can be a link to nothing.
+            with suppress(OSError):
+                digest.update(f"{path.relative_to(package)}\0".encode() + path.read_bytes())
+    return digest.hexdigest()
+
+
+# On import, because the files may be upgraded under a notebook that still runs the old code.
+_SOURCE = source_digest(_PACKAGE)
+
+
+@cache
+def _library_versions() -> dict[str, str]:
+    found = {}
+    for name in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found
+
+
+@cache
+def _definition(matmul: Callable[..., object]) -> tuple[str, str]:
+    return matmul.__qualname__, Path(inspect.getfile(matmul)).read_text("utf-8")
+
+
+def code_behind(matmul: Callable[..., object]) -> object:
+    """All the code and settings that decide its time, if its own file holds its kernels."""
+    settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
+    return _SOURCE, _library_versions(), settings, _definition(matmul)
+
+
+def cached_prediction(
+    matmul: Callable[..., object], gpu: GPU, size: int, dtype: str, predict: Callable[[], Timing]
+) -> Timing:
+    """For a function whose own file holds its kernels. The cache adds the compilers' versions."""
+
+    def as_text() -> str:
+        timing = predict()
+        if timing.kind != "predicted":
+            raise ValueError("A measurement is never cached as a prediction.")
+        return json.dumps(asdict(timing))
+
+    key = "prediction", code_behind(matmul), gpu, size, dtype
+    return Timing(**json.loads(cached_text(key, as_text)))

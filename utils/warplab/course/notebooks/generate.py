@@ -1,0 +1,70 @@
+"""Derive the notebooks, hints and reference kernels from solutions/*.py."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from warplab.course.notebooks.ipynb import fingerprint, holds_work, notebook_text
+from warplab.course.notebooks.source import LabSource, LabSourceError
+
+ANSWERS = Path("utils/warplab/answers")
+
+
+def _module(source: LabSource, code: str) -> str:
+    """Without the imports that only the rest of the lab needs."""
+    header = f'"""Generated from solutions/{source.name}.py by `make notebooks`."""\n\n'
+    for tidy in (["check", "--select=F401,I", "--fix"], ["format", "--line-length=100"]):
+        command = [sys.executable, "-m", "ruff", *tidy, "--quiet", "--stdin-filename=rung.py", "-"]
+        cwd = Path(__file__).parent
+        code = subprocess.run(
+            command, input=code, capture_output=True, check=True, encoding="utf-8", cwd=cwd
+        ).stdout
+    return header + code
+
+
+def generated_files(root: Path) -> dict[Path, str]:
+    """The text that each generated file should have."""
+    sources = [LabSource.read(path) for path in sorted(root.glob("solutions/[0-9]*.py"))]
+    if not sources:
+        raise LabSourceError(f"There are no labs in {root / 'solutions'}. Run this in a checkout.")
+    files: dict[Path, str] = {}
+    for source in sources:
+        for folder, solved in (("labs", False), ("solutions", True)):
+            path = root / folder / f"{source.name}.ipynb"
+            files[path] = notebook_text(source.name, source.version(solved))
+        for rung, code in source.references().items():
+            files[root / ANSWERS / f"{rung}.py"] = _module(source, code)
+        if hints := source.hints():
+            text = json.dumps(hints, indent=1, ensure_ascii=False) + "\n"
+            files[root / ANSWERS / f"hints_{source.name[:2]}.json"] = text
+    return files
+
+
+def stale_files(root: Path) -> dict[Path, str]:
+    files = generated_files(root).items()
+    return {path: text for path, text in files if not _is_current(path, text)}
+
+
+def _is_current(path: Path, text: str) -> bool:
+    """Only a notebook's cells count: opening or running one changes the rest."""
+    try:
+        if path.suffix != ".ipynb":
+            return path.read_bytes() == text.encode()
+        found, wanted = (json.loads(version)["cells"] for version in (path.read_bytes(), text))
+        tags = [[cell["metadata"].get("tags") for cell in cells] for cells in (found, wanted)]
+        return fingerprint(found) == fingerprint(wanted) and tags[0] == tags[1]
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+
+
+def regenerate(root: Path) -> list[Path]:
+    """Write what is stale. Gives the notebooks that were left alone because they hold work."""
+    kept = []
+    for path, text in stale_files(root).items():
+        if holds_work(path):
+            kept.append(path)
+        else:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(text.encode())
+    return kept

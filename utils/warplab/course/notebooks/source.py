@@ -1,0 +1,119 @@
+"""Read a lab's one source file. docs/architecture.md gives the format."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from warplab.course.checking.hints import STEPS
+
+_BEGIN = re.compile(r"(\s*)(#|//) BEGIN SOLUTION\s*")
+_END = re.compile(r"\s*(#|//) END SOLUTION\s*")
+_ANY_SPELLING = re.compile(
+    r"(?im)^([ \t]*)(#|//)[#/ \t]*(begin|end)[ \t_-]*solution[#/:. \t]*$",
+)
+_NOT_YOUR_WORK = "wl.stop_saving_progress()  # These answers are the course's, not yours.\n"
+
+
+class LabSourceError(ValueError):
+    pass
+
+
+@dataclass(frozen=True)
+class Cell:
+    kind: str
+    text: str
+    metadata: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class LabSource:
+    name: str
+    cells: list[Cell]
+
+    @classmethod
+    def read(cls, path: Path) -> "LabSource":
+        return cls.parse(path.stem, path.read_text("utf-8-sig"))
+
+    @classmethod
+    def parse(cls, name: str, text: str) -> "LabSource":
+        import jupytext
+
+        notebook = jupytext.reads(text, fmt="py:percent")
+        cells = [
+            Cell(
+                cell.cell_type,
+                _with_standard_markers(cell.source) if cell.cell_type == "code" else cell.source,
+                dict(cell.metadata),
+            )
+            for cell in notebook.cells
+        ]
+        return cls(name, cells)
+
+    def version(self, solved: bool) -> list[Cell]:
+        """The cells of the solution, or of the lab that a learner opens."""
+        shown = [cell for cell in self.cells if "hints" not in cell.metadata]
+        return [
+            Cell(
+                cell.kind,
+                self._code(cell.text, solved) if cell.kind == "code" else cell.text,
+                {"tags": cell.metadata["tags"]} if "tags" in cell.metadata else {},
+            )
+            for cell in shown
+        ]
+
+    def hints(self) -> dict[str, list[str]]:
+        found = {}
+        for cell in self.cells:
+            if exercise := cell.metadata.get("hints"):
+                found[exercise] = [step.strip() for step in re.split(r"(?m)^---$", cell.text)]
+                if len(found[exercise]) != len(STEPS):
+                    raise LabSourceError(
+                        f"{self.name}: {exercise} needs three hints, split by ---."
+                    )
+        return found
+
+    def references(self) -> dict[str, str]:
+        """For each rung, the solved cells that make its module."""
+        parts: dict[str, list[str]] = {}
+        for cell in self.cells:
+            if rung := cell.metadata.get("rung"):
+                parts.setdefault(rung, []).append(self._render(cell.text, solved=True))
+        return {rung: "\n\n\n".join(cells) + "\n" for rung, cells in parts.items()}
+
+    def _code(self, text: str, solved: bool) -> str:
+        code = self._render(text, solved)
+        return re.sub(r"(?m)^(?=wl\.setup\()", _NOT_YOUR_WORK, code, count=1) if solved else code
+
+    def _render(self, text: str, solved: bool) -> str:
+        lines: list[str] = []
+        opening: re.Match[str] | None = None
+        answer: list[str] = []
+        for line in text.split("\n"):
+            if not opening and (opening := _BEGIN.fullmatch(line)):
+                answer = []
+            elif opening and _END.fullmatch(line):
+                lines += answer if solved else _stub(opening, answer)
+                opening = None
+            elif re.search("(BEGIN|END) SOLUTION", line):
+                raise LabSourceError(f"{self.name}: {line.strip()!r} is out of place.")
+            else:
+                (answer if opening else lines).append(line)
+        if opening:
+            raise LabSourceError(f"{self.name}: a BEGIN SOLUTION has no END SOLUTION in its cell.")
+        return "\n".join(lines)
+
+
+def _with_standard_markers(code: str) -> str:
+    """`# Begin solution` and nbgrader's `### BEGIN SOLUTION` count too, if they come in pairs."""
+    words = [marker[3].upper() for marker in _ANY_SPELLING.finditer(code)]
+    if words != ["BEGIN", "END"] * (len(words) // 2):
+        return code
+    return _ANY_SPELLING.sub(lambda m: f"{m[1]}{m[2]} {m[3].upper()} SOLUTION", code)
+
+
+def _stub(opening: re.Match[str], answer: list[str]) -> list[str]:
+    count = sum(bool(line.strip()) for line in answer)
+    size = "1 line" if count == 1 else f"about {count} lines"
+    indent, comment = opening.groups()
+    return [f"{indent}{comment} Your code here: {size}.", *[f"{indent}pass"] * (comment == "#")]

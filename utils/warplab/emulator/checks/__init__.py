@@ -1,0 +1,1 @@
+"""The fault checks, and the messages that they give."""

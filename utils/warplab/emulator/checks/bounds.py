@@ -1,0 +1,206 @@
+"""Turn each thread's address into a region and an offset, or into a fault."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numba import njit
+
+from warplab.emulator.lanes import Lanes, Mask, first_of, lane_value, widen
+from warplab.emulator.memory.regions import GENERIC_BASE, Region, window_of
+from warplab.emulator.memory.view_bounds import in_gap
+from warplab.emulator.state.frames import Batch
+from warplab.errors import KernelError, MisalignedError, OutOfBoundsError
+from warplab.ptx.program import Instruction
+from warplab.ptx.source import ArrayLabel
+
+GUARD_ADVICE = (
+    "Is a guard missing for the threads past the edge, or are two indices or sizes swapped?"
+)
+_ALIGNMENT_ADVICE = (
+    "An access must start at a multiple of its own size. Check the offset, and that a row is a"
+    " whole number of such accesses long."
+)
+VERBS = {"load": "reads", "store": "writes", "atomic": "updates"}
+
+
+@dataclass(frozen=True)
+class Access:
+    """What one instruction does to memory."""
+
+    instruction: Instruction
+    kind: str
+    """load, store or atomic"""
+    space: str | None
+    """None for a generic address."""
+    size: int
+    is_strong: bool = False
+    """Atomic, or a load or store that is declared to be used by several threads at once."""
+    may_wait: bool = False
+    """Whether it reads what looks like a flag or a lock. Only advice depends on this."""
+    advice: str = ""
+    """What to say of a bad address, if the usual advice does not fit."""
+
+
+def locate(
+    batch: Batch, access: Access, address: Lanes, displacement: int, mask: Mask
+) -> list[tuple[Region, Lanes, Mask]]:
+    """For each region that is used: each thread's offset in it (or -1), and those threads."""
+    displacement += GENERIC_BASE.get(access.space or "", 0)
+    address = widen(address, batch.threads)
+    region = batch.find(lane_value(address, first_of(mask)) + displacement)
+    if region and (offsets := _offsets_in(region, access, address, displacement, mask)) is not None:
+        if region.base in batch.run.layout.slices.windows:
+            _require_in_slice(batch, access, region, offsets)
+        return [(region, offsets, mask)]
+
+    generic, parts = address + displacement, []
+    windows = window_of(generic)
+    while mask.any():
+        window = lane_value(windows, first_of(mask))
+        inside, region = mask & (windows == window), batch.find(window)
+        offsets = _offsets_in(region, access, generic, 0, inside) if region else None
+        if region is None or offsets is None:
+            raise _fault(batch, access, region, generic, inside)
+        if region.base in batch.run.layout.slices.windows:
+            _require_in_slice(batch, access, region, offsets)
+        parts.append((region, offsets, inside))
+        mask = mask & ~inside
+    return parts
+
+
+def _require_in_slice(batch: Batch, access: Access, region: Region, offsets: Lanes) -> None:
+    if not (bounds := batch.run.layout.slices.bounds(access.instruction, region.base)):
+        return
+    argument, extent = bounds
+    low, high = extent.start - region.base, extent.stop - region.base
+    if access.is_strong:
+        # An atomic on a narrow element is made of one on the word around it.
+        low, high = low & -4, high + 3 & -4
+    if (outside := (offsets >= 0) & ((offsets < low) | (offsets + access.size > high))).any():
+        lane, label = first_of(outside), batch.run.launch.arrays[argument]
+        offset = region.base + lane_value(offsets, lane) - argument
+        raise _overrun(batch, access, region, lane, label, offset)
+    view = batch.run.layout.slices.gapped.get(extent)
+    if view and not (access.is_strong and view.itemsize < 4):
+        first = offsets - (extent.start - region.base)
+        strays = (offsets >= 0) & (in_gap(view, first) | in_gap(view, first + access.size - 1))
+        if strays.any():
+            raise _between_elements(batch, access, first_of(strays), view)
+
+
+def _between_elements(
+    batch: Batch, access: Access, lane: tuple[int, int], view: ArrayLabel
+) -> OutOfBoundsError:
+    strides = tuple(stride // view.itemsize for stride in view.strides)
+    return OutOfBoundsError(
+        f"{batch.thread_name(lane)} {VERBS[access.kind]} a gap between the elements of {view.name},"
+        f" which is a view with shape {view.shape} and strides {strides}, in elements\n"
+        f"  {batch.quote(access.instruction)}\n"
+        "A pointer carries no strides. Pass them and index with them, or pass a contiguous copy."
+    )
+
+
+def _reaches(access: Access, region: Region) -> bool:
+    if region.space in ("const", "param"):
+        return access.kind == "load" and access.space not in GENERIC_BASE
+    return access.space in (None, region.space)
+
+
+def _offsets_in(
+    region: Region, access: Access, address: Lanes, displacement: int, mask: Mask
+) -> Lanes | None:
+    offsets = np.empty((max(len(address), len(mask)), mask.shape[1]), np.int64)
+    last = region.size - access.size
+    fits = _fill_offsets(address, mask, displacement, region.base, last, access.size, offsets)
+    return offsets if fits and _reaches(access, region) else None
+
+
+@njit(cache=True)
+def _fill_offsets(
+    address: Lanes, mask: Mask, displacement: int, base: int, last: int, size: int, offsets: Lanes
+) -> bool:
+    outside, low_bits = 0, 0
+    for block in range(len(offsets)):
+        mine, active = address[min(block, len(address) - 1)], mask[min(block, len(mask) - 1)]
+        row = offsets[block]
+        for thread in range(len(row)):
+            keep = -np.int64(active[thread])
+            offset = mine[thread] + displacement - base
+            outside |= (offset | last - offset) & keep
+            low_bits |= (offset + base) & keep
+            row[thread] = offset | ~keep
+    return outside >= 0 and low_bits & size - 1 == 0
+
+
+def bounds_advice(batch: Batch, shared_array: str, is_negative: bool) -> str:
+    launch = batch.run.launch
+    if is_negative and launch.dynamic_shared:
+        return GUARD_ADVICE  # more memory would not mend it
+    variables = launch.module.variables.values()
+    dynamic = (
+        launch.source.arrays.get(v.name) for v in variables if v.extern and v.space == "shared"
+    )
+    if any(label and label.name == shared_array for label in dynamic):
+        amount = f"{launch.dynamic_shared:,} bytes of" if launch.dynamic_shared else "no"
+        return f"The launch sets its size, in bytes, and asked for {amount} dynamic shared memory."
+    return GUARD_ADVICE
+
+
+def _fault(
+    batch: Batch, access: Access, region: Region | None, address: Lanes, mask: Mask
+) -> KernelError:
+    verb, line = VERBS[access.kind], batch.quote(access.instruction)
+    if region is None or not _reaches(access, region):
+        lane = first_of(mask)
+        where = "through a null pointer" if window_of(lane_value(address, lane)) == 0 else ""
+        where = where or (f"{region.space} memory, which it cannot" if region else "")
+        return OutOfBoundsError(
+            f"{batch.thread_name(lane)} {verb} {where or 'an address that is in no array'}\n"
+            f"  {line}\nIs the pointer a device array's, and has the index overflowed?"
+        )
+
+    offsets = address - region.base
+    outside = mask & ((offsets < 0) | (offsets + access.size > region.size))
+    lane = first_of(outside if outside.any() else mask & (address % access.size != 0))
+    offset = lane_value(offsets, lane)
+    label, start = batch.run.label(region, offset)
+    element = label.element_at(offset - start)
+    if not outside.any():
+        return MisalignedError(
+            f"{batch.thread_name(lane)} {verb} {access.size} bytes at {element}, whose address is"
+            f" not a multiple of {access.size}\n  {line}\n" + (access.advice or _ALIGNMENT_ADVICE)
+        )
+
+    return _overrun(batch, access, region, lane, label, offset - start)
+
+
+def _overrun(
+    batch: Batch,
+    access: Access,
+    region: Region,
+    lane: tuple[int, int],
+    label: ArrayLabel,
+    offset: int,
+) -> OutOfBoundsError:
+    size = math.prod(label.shape) * label.itemsize
+    if 0 <= offset < size:
+        # A wide access that starts inside: name the first element that is not.
+        offset = offset if label.strides else size
+    element, extent = label.element_at(offset), f"{region.size:,} bytes"
+    advice = bounds_advice(batch, label.name if region.space == "shared" else "", offset < 0)
+    if access.advice and advice == GUARD_ADVICE:
+        advice = access.advice
+    if label.itemsize and label.shape:
+        extent = f"shape {label.shape}"
+        if len(label.shape) > 1 and region.space == "global":
+            element = f"{label.name}[{offset // label.itemsize}]"
+            extent += f", which is {np.prod(label.shape):,} elements"
+        elif len(label.shape) == 2 and (index := label.index_at(offset)):
+            row = min(max(index[0], 0), label.shape[0] - 1)
+            column = index[1] + (index[0] - row) * label.shape[1]
+            advice += f"\nRows lie end to end, so {label.name}[{row}, {column}] is the same place."
+    return OutOfBoundsError(
+        f"{batch.thread_name(lane)} {VERBS[access.kind]} {element}, but {label.name} has"
+        f" {extent}\n  {batch.quote(access.instruction)}\n{advice}"
+    )

@@ -1,0 +1,97 @@
+"""Describe a race, and guess its cause."""
+
+from warplab.emulator.happens_before.atomic_scopes import is_block_scoped
+from warplab.emulator.happens_before.shadow_memory import Record, Use
+from warplab.emulator.memory.regions import Region
+from warplab.emulator.state.frames import Batch
+from warplab.errors import RaceError
+from warplab.hardware import WARP_SIZE
+from warplab.ptx.program import Instruction
+
+
+def race_error(batch: Batch, region: Region, offset: int, *accesses: Record) -> RaceError:
+    run, (first, second) = batch.run, accesses
+    same_block = first.block == second.block
+    rows = []
+    for access in accesses:
+        thread = run.launch.thread_name(access.thread)
+        who = thread if same_block else run.thread_name(access.block, access.thread)
+        instruction = _instruction(batch, access)
+        verb = "updated" if _is_atomic(instruction) else "read" if access.is_read else "written"
+        rows.append((f"{verb} by {who}", batch.quote(instruction)))
+    width = max(len(who) for who, _ in rows)
+    between = "with no barrier between them" if same_block else "from different blocks"
+    return RaceError(
+        f"two threads use {run.element(region, offset)} {between}\n"
+        + "".join(f"  {who:<{width}}  {line}\n" for who, line in rows)
+        + _advice(batch, first, second)
+    )
+
+
+def _instruction(batch: Batch, access: Record) -> Instruction:
+    return batch.run.history[int(access.time)]
+
+
+def _is_atomic(instruction: Instruction) -> bool:
+    return instruction.opcode in ("atom", "red")
+
+
+def _advice(batch: Batch, first: Record, second: Record) -> str:
+    source = batch.run.launch.source
+    instructions = [_instruction(batch, access) for access in (first, second)]
+    if first.block != second.block and any(map(is_block_scoped, instructions)):
+        return (
+            "An atomic that ends in _block is atomic only among the threads of one block. Use the"
+            " plain one for an element that several blocks use."
+        )
+    between = batch.run.history[first.time + 1 : second.time]
+    has_flag_between = not batch.run.flag_reads.isdisjoint(between)
+    if has_flag_between and Use.ATOMIC_WRITE not in (first.use, second.use):
+        fence = source.barrier.replace("syncthreads", "threadfence")
+        return (
+            "A flag or a lock hands over only what was done before a fence."
+            f" Is a {fence} missing before the flag is set?"
+        )
+    if first.use == second.use == Use.WRITE:
+        return (
+            "They write different values, and either may come last. If each should have an"
+            " element of its own, check the index and the length of a row in it. To add into one"
+            " element, use an atomic."
+        )
+    if first.block != second.block:
+        return (
+            "Blocks run in any order, and no barrier spans them. Give each element to one block,"
+            " use an atomic, or split the work into two launches."
+        )
+    if batch.mbarriers:
+        return (
+            "An mbarrier orders what a thread does before it arrives with what another does after"
+            " its wait for that phase. Is an arrive or a wait missing or misplaced, or a parity"
+            " wrong? A lane that arrives or waits for its whole warp also needs a __syncwarp()."
+        )
+    if batch.named_barriers:
+        return (
+            "A named barrier orders only the warps that take part, and bar.arrive waits for nobody."
+            " Both threads need the same barrier between these lines, the second with bar.sync."
+        )
+    if source.spare_reads and first.is_read:
+        return source.spare_reads
+    if second.is_read:
+        advice = f"The read may come before the write. Is a {source.barrier} missing between them?"
+    elif not first.is_read:
+        advice = f"Either may come first. Is a {source.barrier} missing between them?"
+    elif source.line_of(instructions[0]) == source.line_of(instructions[1]):
+        advice = (
+            "One may write before the other has read. To add into one element, use an atomic."
+            f" Otherwise read into a variable, and write after a {source.barrier}."
+        )
+    else:
+        advice = (
+            "It is overwritten while another thread may still need the old value. "
+            f"Is a {source.barrier} missing after the read, such as at the end of the loop?"
+        )
+    if first.thread // WARP_SIZE == second.thread // WARP_SIZE:
+        advice += " Even the threads of one warp need not run in step"
+        is_volatile = any("volatile" in instruction.modifiers for instruction in instructions)
+        advice += ", and volatile does not make them: __syncwarp() does." if is_volatile else "."
+    return advice

@@ -1,0 +1,200 @@
+"""Decide whether two accesses that no barrier orders are a race."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from warplab.emulator.checks.async_race_report import async_error
+from warplab.emulator.checks.race_report import race_error
+from warplab.emulator.happens_before.atomic_scopes import (
+    has_block_scopes,
+    ordered_within_blocks,
+    use_between_blocks,
+)
+from warplab.emulator.happens_before.same_value_writes import Echoes
+from warplab.emulator.happens_before.shadow_memory import Record, Shadow, Use
+from warplab.emulator.happens_before.vector_clocks import lets_warps_drift
+from warplab.emulator.lanes import Lanes, Mask, expand, first_of, lane_value
+from warplab.emulator.memory.regions import Region
+from warplab.emulator.state.frames import Batch
+from warplab.ptx.program import Instruction
+
+Comparison = Callable[[], tuple[Mask, Mask]]
+"""Makes a store, and says which threads stored what was there, and what is there now."""
+
+
+def check_race(
+    batch: Batch,
+    instruction: Instruction,
+    region: Region,
+    offsets: Lanes,
+    size: int,
+    use: Use,
+    compare: Comparison | None = None,
+) -> None:
+    run, is_shared = batch.run, region.space == "shared"
+    shadow, now = _shadow(batch, region), len(run.history)
+    run.history.append(instruction)
+    if use >= Use.ATOMIC_READ and not is_shared:
+        _check_scopes(batch, instruction, region, offsets, size, use)
+    rivals = shadow.rivals(offsets, size, use, now, batch.first, batch.ordering)
+    if rivals is None and (use != Use.WRITE or region not in batch.echoes):
+        return
+
+    offsets, rows = expand(offsets, batch.shape), np.arange(batch.blocks)[:, None]
+    mine = Record(now, batch.first + rows, np.arange(batch.threads), use)
+    if rivals is None:
+        rivals = np.zeros((1, *batch.shape), np.int64)
+    elif is_shared:
+        rivals = _in_blocks(rivals, mine.block)
+    if (clocks := batch.clocks) and rivals.any():
+        # No flag hands over work that is in flight, and an equal value does not excuse it.
+        others = Record.unpack(rivals)
+        in_flight = (clocks.channel_at(others.time) != 0) & (others.block == mine.block)
+        _report(batch, region, offsets, rivals * in_flight, mine)
+    _drop_handed_over(batch, rivals)
+    if use == Use.WRITE and compare:
+        _drop_equal_writes(batch, region, offsets, mine, rivals, *compare())
+    elif use != Use.ATOMIC_WRITE and (echoes := batch.echoes.get(region)):
+        rows, threads = readers = np.nonzero(rivals[0])
+        rivals[0][readers] *= ~echoes.precede(rows, threads, offsets[readers], batch.ordering)
+    _report(batch, region, offsets, rivals, mine)
+
+
+def check_work(
+    batch: Batch,
+    instruction: Instruction,
+    region: Region,
+    offsets: Lanes,
+    size: int,
+    threads: Lanes,
+    use: Use,
+    channel: int,
+    writers_agree: Callable[[], bool],
+) -> None:
+    """The same for asynchronous work, in which a thread may have many offsets."""
+    clocks, now = batch.clocks, len(batch.run.history)
+    assert clocks is not None
+    batch.run.history.append(instruction)
+    clocks.issue(now, channel)
+    shadow = _shadow(batch, region)
+    rivals = shadow.rivals(offsets, size, use, now, batch.first, batch.ordering, threads)
+    if rivals is None:
+        return
+    mine = Record(now, batch.first + np.arange(rivals.shape[1])[:, None], threads, use)
+    if region.space == "shared":
+        rivals = _in_blocks(rivals, mine.block)
+    others = Record.unpack(rivals)
+    if (others.time == now).any() and writers_agree():
+        rivals[others.time == now] = 0
+    if batch.handoffs:
+        is_plain = (clocks.channel_at(others.time) == 0) | (others.block != mine.block)
+        _, rows, positions = where = np.nonzero(rivals * is_plain)
+        issuers = threads[rows % len(threads), positions]
+        rivals[where] *= ~batch.handoffs.come_after(rivals[where], rows, issuers)
+    _report(batch, region, offsets, rivals, mine)
+
+
+def _in_blocks(rivals: Lanes, blocks: Lanes) -> Lanes:
+    """Records of shared memory name no block, so that one row of them can serve all."""
+    return np.where(rivals, Record.unpack(rivals)._replace(block=blocks).pack(), 0)
+
+
+def _shadow(batch: Batch, region: Region) -> Shadow:
+    shadows = batch.shadows if region.space == "shared" else batch.run.shadows
+    if (shadow := shadows.get(region)) is None:
+        is_shared = region.space == "shared"
+        drifts = is_shared and any(map(lets_warps_drift, batch.run.layout.functions))
+        shadow = shadows[region] = Shadow(region.size, is_shared, drifts * batch.run.launch.warps)
+    return shadow
+
+
+def _report(batch: Batch, region: Region, offsets: Lanes, rivals: Lanes, mine: Record) -> None:
+    if not (racing := np.asarray(rivals.any(axis=0))).any():
+        return
+    row, position = lane = first_of(racing)
+    rival, offset = Record.unpack(int(rivals[:, row, position].max())), lane_value(offsets, lane)
+    me = mine._replace(block=batch.first + row, thread=lane_value(np.atleast_2d(mine.thread), lane))
+    clocks = batch.clocks
+    if clocks and rival.block == me.block and clocks.channel_at(np.array([rival[0], me[0]])).any():
+        raise async_error(batch, clocks, region, offset, rival, me)
+    raise race_error(batch, region, offset, rival, me)
+
+
+def _check_scopes(
+    batch: Batch, instruction: Instruction, region: Region, offsets: Lanes, size: int, use: Use
+) -> None:
+    run, now = batch.run, batch.run.now
+    if not any(map(has_block_scopes, run.layout.functions)):
+        return
+    shadow = run.scoped_shadows.setdefault(region, Shadow(region.size, is_shared=False))
+    use, ordering = use_between_blocks(instruction, use), ordered_within_blocks(*batch.shape)
+    if (rivals := shadow.rivals(offsets, size, use, now, batch.first, ordering)) is None:
+        return
+    _drop_handed_over(batch, rivals)
+    if (racing := np.asarray(rivals.any(axis=0))).any():
+        row, thread = lane = first_of(racing)
+        rival = Record.unpack(int(rivals[:, row, thread].max()))
+        me = Record(now, batch.first + row, thread, use)
+        raise race_error(batch, region, lane_value(offsets, lane), rival, me)
+
+
+def _drop_handed_over(batch: Batch, rivals: Lanes) -> None:
+    if batch.handoffs:
+        where = np.nonzero(rivals)
+        rivals[where] *= ~batch.handoffs.come_after(rivals[where], *where[1:])
+
+
+def _drop_equal_writes(
+    batch: Batch,
+    region: Region,
+    offsets: Lanes,
+    mine: Record,
+    rivals: Lanes,
+    is_unchanged: Mask,
+    is_left: Mask,
+) -> None:
+    """Repeating a rival's write harms neither it nor those who have read what it wrote."""
+    writer, active = Record.unpack(rivals[0]), offsets >= 0
+    places = _places(region, np.arange(batch.blocks)[:, None], offsets)
+    agrees = ~np.isin(places, places[active & ~is_left])
+    is_earlier = (rivals[0] != 0) & (writer.time != mine.time)
+    repeats = agrees & np.where(is_earlier, is_unchanged, rivals[0] != 0)
+    earlier = np.nonzero(repeats & is_earlier & (writer.block >= batch.first))
+    first_writes = writer.block[earlier] - batch.first, offsets[earlier], rivals[0][earlier]
+    rivals[0][repeats] = 0
+    rivals[:, repeats & is_earlier] = 0
+
+    if echoes := batch.echoes.pop(region, None):
+        _overwrite(batch, region, echoes, places, active & ~is_unchanged, rivals[0])
+    if repeats.any():
+        echoes = echoes or Echoes()
+        writers = np.nonzero(active & np.isin(places, places[repeats]))
+        echoes.add(*first_writes)
+        echoes.add(writers[0], offsets[writers], mine.pack()[writers])
+    if echoes and (len(echoes.records) or echoes.forgotten):
+        batch.echoes[region] = echoes
+
+
+def _overwrite(
+    batch: Batch, region: Region, echoes: Echoes, places: Lanes, changes: Mask, rivals: Lanes
+) -> None:
+    """A new value must come after every write of the old one, and not only the last."""
+    old_places = _places(region, echoes.rows, echoes.offsets)
+    is_replaced = np.isin(old_places, places[changes])
+    changed, first = np.unique(places[changes], return_index=True)
+    chosen = first[np.searchsorted(changed, old_places[is_replaced])]
+    rows, threads = (axis[chosen] for axis in np.nonzero(changes))
+    records = echoes.records[is_replaced]
+    old = Record.unpack(records)
+    has_met = old.time <= batch.ordering.latest_seen(rows, threads, old.thread)
+    racing = (echoes.rows[is_replaced] != rows) | ~(has_met | (old.thread == threads))
+    if batch.handoffs:
+        racing &= ~batch.handoffs.come_after(records, rows, threads)
+    rivals[rows[racing], threads[racing]] = records[racing]
+    echoes.keep(~is_replaced)
+
+
+def _places(region: Region, rows: Lanes, offsets: Lanes) -> Lanes:
+    """Each block has shared memory of its own."""
+    return offsets + rows * (region.size + 1) if region.space == "shared" else offsets

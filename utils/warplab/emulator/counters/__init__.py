@@ -1,0 +1,1 @@
+"""What a launch did, counted and traced. Nothing here affects the run."""

@@ -1,0 +1,269 @@
+"""TMA: cp.async.bulk between global and shared memory, of a run of bytes or a tensor map's box."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from warplab.emulator.access import observe
+from warplab.emulator.checks.bounds import Access, locate
+from warplab.emulator.counters.coalescing import SECTOR_BYTES
+from warplab.emulator.instructions.copies import boxes
+from warplab.emulator.instructions.copies.boxes import CHUNK_BYTES
+from warplab.emulator.lanes import Lanes, Mask, first_of, lane_value
+from warplab.emulator.memory import tensor_maps
+from warplab.emulator.memory.regions import GENERIC_BASE, Region
+from warplab.emulator.memory.tensor_maps import MAP_BYTES, Tiling
+from warplab.emulator.operands import NotEmulated, Reader, Site
+from warplab.emulator.registry import Step, decoder
+from warplab.emulator.state.barriers import Queue
+from warplab.emulator.state.frames import Frame
+from warplab.emulator.sync import async_work, mbarriers
+from warplab.emulator.sync.async_work import Pieces
+from warplab.errors import KernelError, MisalignedError, OutOfBoundsError, UnsupportedError
+from warplab.ptx.program import Address, Group, Instruction, Name, Operand
+
+TILE_ALIGNMENT = 128
+_FORMS = "shared::cta shared::cluster mbarrier::complete_tx::bytes bulk_group L2::cache_hint"
+_TILES = "1d 2d 3d 4d 5d tile"
+_OVERRUN_ADVICE = {
+    "shared": "A copy needs room for all its bytes: for a box, the whole box. Check the tile's size"
+    " against the map's box, the stage's index, and any dynamic shared memory in the launch.",
+    "global": "Only a copy through a tensor map stops at the array's edge. Shorten the last one.",
+}
+
+
+@dataclass(frozen=True)
+class _Issue:
+    """One run of an instruction by at most one thread of each block."""
+
+    frame: Frame
+    instruction: Instruction
+    mask: Mask
+
+    @property
+    def is_store(self) -> bool:
+        return self.instruction.space == "global"
+
+    def by(self, mask: Mask) -> "_Issue":
+        return _Issue(self.frame, self.instruction, mask)
+
+    def each(self, value: Lanes) -> Lanes:
+        """The issuing thread's value for each block, or one for all. Idle blocks repeat another."""
+        value, mask = np.broadcast_arrays(value, self.mask)
+        values = value[np.arange(len(mask)), mask.argmax(axis=1)].astype(np.int64)
+        values = np.where(issues := mask.any(axis=1), values, values[issues.argmax()])
+        return values[:1] if (values == values[0]).all() else values
+
+    def pieces(self, region: Region, offsets: Lanes, size: int) -> Pieces:
+        if not (issues := self.mask.any(axis=1, keepdims=True)).all():
+            offsets = np.where(issues, offsets, -1)
+        threads = self.each(np.arange(self.mask.shape[1])[None])
+        return Pieces(region, offsets, size, threads[:, None])
+
+    def refuse(
+        self, faulty: Lanes, kind: type[KernelError], problem: Callable[..., str], advice: str
+    ) -> None:
+        """`problem` is given a function that picks the faulty thread's entry from `each`."""
+        if (lanes := self.mask & faulty[:, None]).any():
+            batch, lane = self.frame.batch, first_of(lanes)
+            what = problem(lambda values: values[lane[0] % len(values)])
+            line = batch.quote(self.instruction)
+            raise kind(f"{batch.thread_name(lane)} {what}\n  {line}\n{advice}")
+
+    def spans(
+        self, space: str, address: Lanes, size: Lanes | int, alignment: int
+    ) -> Iterator[tuple["_Issue", Region, Lanes]]:
+        """For each region that is used: the threads, and each one's offset in it."""
+        batch, kind = self.frame.batch, "store" if self.is_store == (space == "global") else "load"
+        access = Access(self.instruction, kind, space, 1, advice=_OVERRUN_ADVICE[space])
+        for region, offsets, mask in locate(batch, access, address, 0, self.mask):
+            issue = self.by(mask)
+            starts = issue.each(offsets)
+            issue.require_aligned(region, starts, alignment)
+            locate(batch, access, address + size, -1, mask)
+            yield issue, region, starts
+
+    def require_aligned(self, region: Region, starts: Lanes, alignment: int) -> None:
+        element, excess = self.frame.batch.run.element, (region.base + starts) % alignment
+        advice = f"Start the copy at a multiple of {alignment} bytes."
+        if region.space == "shared":
+            advice += f" Declare the array __align__({alignment}), or 1024 for a swizzle."
+        self.refuse(
+            excess != 0,
+            MisalignedError,
+            lambda pick: (
+                f"makes a bulk copy at {element(region, int(pick(starts)))}, which is"
+                f" {pick(excess)} bytes past a multiple of {alignment}"
+            ),
+            advice,
+        )
+
+
+Sides = Iterator[tuple[Pieces, Pieces]]
+"""Copies, each as its pieces in global memory and in shared."""
+
+
+def _one_per_block(mask: Mask) -> Iterator[Mask]:
+    if (most := np.count_nonzero(mask, axis=1).max()) == 1:
+        yield mask
+        return
+    ranks = np.cumsum(mask, axis=1)
+    yield from (mask & (ranks == rank) for rank in range(1, most + 1))
+
+
+def _address(site: Site, operand: Operand) -> Reader:
+    base, displacement = site.address(operand)
+    return lambda frame: base(frame) + displacement
+
+
+def _global_and_shared(site: Site) -> tuple[Operand, Operand]:
+    destination, source = site.operands[:2]
+    return (destination, source) if site.instruction.space == "global" else (source, destination)
+
+
+def _copy_step(
+    site: Site, barrier: int, sides: Callable[[_Issue], Sides], count: Callable[[Frame], Lanes]
+) -> Step:
+    """`barrier` is the position of a load's mbarrier among the operands."""
+    instruction, is_store = site.instruction, site.instruction.space == "global"
+    find_barrier = None if is_store else mbarriers.finder(site, site.operands[barrier])
+    access = Access(instruction, "store" if is_store else "load", "global", SECTOR_BYTES)
+
+    def step(frame: Frame) -> None:
+        until = find_barrier(frame) if find_barrier else Queue.BULK
+        for mask in _one_per_block(frame.mask):
+            for far, near in sides(_Issue(frame, instruction, mask)):
+                if frame.batch.counter and (sectors := boxes.sectors_of(far.offsets)).size:
+                    observe(frame.batch, access, far.region, sectors)
+                source, destination = (near, far) if is_store else (far, near)
+                data, marks = async_work.read(frame, instruction, source, until)
+                if not is_store and (outside := far.offsets < 0).any():
+                    data = data * ~outside[..., None]
+                    marks = None if marks is None else marks * ~outside[..., None]
+                async_work.write(frame, instruction, destination, until, data, marks)
+        if not isinstance(until, Queue):
+            mbarriers.complete_bytes(frame, instruction, until, count(frame))
+
+    return step
+
+
+@decoder("cp.async.bulk.global", optional=_FORMS)
+def copy_bytes(site: Site) -> Step:
+    far, near = (_address(site, operand) for operand in _global_and_shared(site))
+    read_size = site.number(site.operands[2], "u32", "an index at")
+
+    def sides(issue: _Issue) -> Sides:
+        frame, size = issue.frame, read_size(issue.frame)
+        sizes = issue.each(size)
+        issue.refuse(
+            sizes % CHUNK_BYTES != 0,
+            MisalignedError,
+            lambda pick: f"makes a bulk copy of {pick(sizes):,} bytes",
+            f"Its size is in bytes, and must be a multiple of {CHUNK_BYTES}.",
+        )
+        if not (mask := issue.mask & (size > 0)).any():
+            return
+        for some, array, start in issue.by(mask).spans("global", far(frame), size, CHUNK_BYTES):
+            for each, tile, place in some.spans("shared", near(frame), size, CHUNK_BYTES):
+                lengths = each.each(size)[:, None]
+                steps = np.arange(0, lengths.max(), CHUNK_BYTES)
+                outer = np.where(steps < lengths, start[:, None] + steps, -1)
+                inner = np.where(steps < lengths, place[:, None] + steps, -1)
+                yield each.pieces(array, outer, CHUNK_BYTES), each.pieces(tile, inner, CHUNK_BYTES)
+
+    return _copy_step(site, 3, sides, read_size)
+
+
+@decoder("cp.async.bulk.tensor.global", optional=f"{_FORMS} {_TILES}")
+def copy_box(site: Site) -> Step:
+    named, tile = _global_and_shared(site)
+    if not isinstance(named, Group) or not isinstance(pointer := named.items[0], Name):
+        raise NotEmulated("this form of tensor map operand")
+    read_map = _address(site, Address(Name(pointer.name), pointer.offset))
+    read_tile = _address(site, tile)
+    coordinates = [site.number(each, "s32", "an index at") for each in named.items[1:]]
+
+    def maps(issue: _Issue) -> Iterator[tuple[_Issue, Tiling, int]]:
+        addresses, mask = read_map(issue.frame), issue.mask
+        while mask.any():
+            address = lane_value(addresses, first_of(mask))
+            users = issue.by(mask & (addresses == address))
+            yield users, *_read_map(users, address, len(coordinates))
+            mask = mask & (addresses != address)
+
+    def sides(issue: _Issue) -> Sides:
+        frame = issue.frame
+        for users, tiling, address in maps(issue):
+            array, unit = frame.batch.find(address), boxes.piece_bytes(tiling)
+            assert array, "a launch keeps the arrays of its maps"
+            tiles = users.spans("shared", read_tile(frame), tiling.box_bytes, TILE_ALIGNMENT)
+            for each, region, starts in tiles:
+                axes = np.broadcast_arrays(*(each.each(read(frame)) for read in coordinates))
+                corners = np.stack(axes, axis=1)
+                _check_corners(each, tiling, corners, address)
+                far = boxes.in_array(tiling, corners, address - array.base)
+                base = region.base - GENERIC_BASE["shared"]
+                near = boxes.in_shared(tiling, base + starts) - base
+                yield each.pieces(array, far, unit), each.pieces(region, near, unit)
+
+    def count(frame: Frame) -> Lanes:
+        found = maps(_Issue(frame, site.instruction, frame.mask))
+        return np.asarray(sum(users.mask * tiling.box_bytes for users, tiling, _ in found))
+
+    return _copy_step(site, 2, sides, count)
+
+
+def _read_map(issue: _Issue, address: int, axes: int) -> tuple[Tiling, int]:
+    def refuse(kind: type[KernelError], problem: str, advice: str) -> None:
+        issue.refuse(np.ones(1, bool), kind, lambda _: problem, advice)
+
+    region = issue.frame.batch.find(address)
+    if region is None or region.space != "param":
+        refuse(
+            OutOfBoundsError,
+            "gives TMA a tensor map that is not the kernel's own parameter",
+            "Declare the parameter `const __grid_constant__ CUtensorMap`, and hand it on by"
+            " reference. Otherwise the thread makes a copy, which TMA cannot read.",
+        )
+    assert region
+    start = address - region.base
+    if not (found := tensor_maps.decode(region.data[0, start : start + MAP_BYTES].tobytes())):
+        refuse(KernelError, "gives TMA 128 bytes that are no tensor map", "Use wl.tensor_map.")
+    assert found
+    tiling = found[0]
+    if len(tiling.sides) != axes:
+        problem = f"makes a {axes}d copy with the map of a {len(tiling.sides)}d array"
+        refuse(KernelError, problem, "The instruction takes a coordinate for each axis of the map.")
+    if tiling.swizzle not in (0, row := tiling.box[0] * tiling.itemsize):
+        problem = f"copies a box with rows of {row} bytes and a swizzle of {tiling.swizzle}"
+        refuse(UnsupportedError, problem, "The emulator knows a swizzle only as wide as the box.")
+    return found
+
+
+def _check_corners(issue: _Issue, tiling: Tiling, corners: Lanes, address: int) -> None:
+    def box(pick: Callable[[Lanes], Lanes]) -> str:
+        label = issue.frame.batch.run.launch.arrays.get(address)
+        index = ", ".join(map(str, pick(corners)[::-1]))
+        return f"the box at {label.name if label else 'array'}[{index}]"
+
+    issue.refuse(
+        corners[:, 0] * tiling.itemsize % CHUNK_BYTES != 0,
+        MisalignedError,
+        lambda pick: f"copies {box(pick)}, which does not start at a multiple of 16 bytes",
+        f"Along the last axis, start at a multiple of {CHUNK_BYTES // tiling.itemsize}. The"
+        " instruction takes that coordinate first: are two swapped?",
+    )
+    if issue.is_store:
+        issue.refuse(
+            corners.min(axis=1) < 0,
+            OutOfBoundsError,
+            lambda pick: f"stores {box(pick)}",
+            "A box may overhang the far edges, but only one that is loaded may start before 0.",
+        )
+
+
+@decoder("prefetch.tensormap", optional="param const")
+@decoder("cp.async.bulk.prefetch.L2.global", optional=f"tensor L2::cache_hint {_TILES}")
+def prefetch(_: Site) -> Step:
+    return lambda frame: None

@@ -1,0 +1,287 @@
+"""Quick, partial runs of many blocks, which learn how they differ and what they share."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numba import njit
+
+from warplab.emulator.analysis.dependence import reads_flag, steering_branches
+from warplab.emulator.analysis.slicing import control_slice
+from warplab.emulator.analysis.uneven_loops import loops_follow_data, may_hide_long_blocks
+from warplab.emulator.counters.coalescing import SECTOR_BYTES
+from warplab.emulator.counters.counts import BatchCounter, Tally, Target, Traffic
+from warplab.emulator.lanes import Lanes, Mask, any_lane, count_lanes
+from warplab.emulator.launch import Launch
+from warplab.emulator.memory.layout import Layout
+from warplab.emulator.memory.regions import DeviceMemory, Region
+from warplab.emulator.sampling import MAX_CENSUS_BLOCKS, Floats, Numbers, Paths
+from warplab.emulator.scheduler.scheduler import Scheduler
+from warplab.emulator.scheduler.watchdog import (
+    SECONDS_PER_INSTRUCTION,
+    SECONDS_PER_THREAD_INSTRUCTION,
+)
+from warplab.emulator.state.frames import Batch, Run
+from warplab.errors import KernelError
+from warplab.ptx.effects import written_by
+from warplab.ptx.flow import Block
+from warplab.ptx.program import Function, Instruction
+
+OPENING_INSTRUCTIONS = 600
+NOTED_ACCESSES = 12
+"""For each array, in a survey of what blocks share."""
+CENSUS_SECONDS = 2
+"""By the watchdog's fixed rates, so that a sample is the same on every machine."""
+SEARCH_SECONDS = 10
+"""For following every block, where data decide how long each is."""
+STRAGGLERS, STRAGGLING_INSTRUCTIONS = 1 / 8, 400
+"""If at most this share of a batch runs on for so long, it is cheaper to follow those apart."""
+MAX_SURVEY_SECONDS = 10
+INSTRUCTIONS_PER_NEW_MASK = 3
+
+
+class _Enough(Exception):
+    pass
+
+
+class _Paths(BatchCounter):
+    """Counts each basic block's warps, threads and splits, for each block of the grid apart."""
+
+    def __init__(self, numbers: Numbers, limit: float = np.inf) -> None:
+        super().__init__(Tally(counts_traffic=False), numbers, np.ones(len(numbers)))
+        self.counts: dict[Block, Lanes] = defaultdict(lambda: np.zeros((3, len(numbers))))
+        self.depths = np.zeros(len(numbers))
+        self.instructions = self.masks = self._straggling = 0
+        self.stragglers: Mask | None = None
+        """If it was stopped for them: the few blocks that were still running."""
+        self._limit = limit
+        self._latest: tuple[Mask | None, Lanes, Mask, bool] = (
+            None,
+            self.depths,
+            self.depths > 0,
+            False,
+        )
+
+    def block(self, block: Block, mask: Mask) -> None:
+        if self._latest[0] is not mask:
+            counts = np.array([any_lane(mask).sum(1), count_lanes(mask)])
+            running = counts[0] > 0
+            are_few = bool(np.count_nonzero(running) <= STRAGGLERS * len(running))
+            self._latest = mask, counts, running, are_few
+            self.masks += 1
+        _, counts, running, are_few = self._latest
+        length = len(block.instructions) + 1
+        self.counts[block][:2] += counts * self.times
+        self.depths += length * self.times * running
+        self.instructions += length
+        if self.instructions > self._limit:
+            raise _Enough
+        self._straggling += length * are_few
+        if are_few and self._straggling > max(STRAGGLING_INSTRUCTIONS, self.instructions / 2):
+            self.stragglers = running
+            raise _Enough
+
+    def branch(self, block: Block, taken: Mask, not_taken: Mask) -> None:
+        self.counts[block][2] += (any_lane(taken) & any_lane(not_taken)).sum(axis=1)
+
+
+class GlobalAccesses(BatchCounter):
+    """Counts nothing, and gives `note` each access to global memory, with a row for each block."""
+
+    def __init__(self, numbers: Numbers) -> None:
+        super().__init__(Tally(), numbers, np.ones(len(numbers)))
+        self._traffic = Traffic()
+
+    def block(self, block: Block, mask: Mask) -> None:
+        pass
+
+    def branch(self, block: Block, taken: Mask, not_taken: Mask) -> None:
+        pass
+
+    def access(
+        self, instruction: Instruction, kind: str, region: Region, offsets: Lanes, size: int
+    ) -> Traffic:
+        if region.space == "global":
+            rows = np.broadcast_to(offsets, (len(self.numbers), offsets.shape[1]))
+            self.note(kind, region, rows, size)
+        return self._traffic
+
+    def note(self, kind: str, region: Region, offsets: Lanes, size: int) -> None:
+        raise NotImplementedError
+
+
+class _FirstAccesses(GlobalAccesses):
+    """Notes where blocks go in each array, until it has seen all that are `wanted`."""
+
+    def __init__(self, numbers: Numbers, wanted: Collection[Target]) -> None:
+        super().__init__(numbers)
+        self.offsets: dict[Target, list[Lanes]] = defaultdict(list)
+        self._wanted, self._instructions = set(wanted), 0
+
+    def block(self, block: Block, mask: Mask) -> None:
+        if self._instructions > 4 * OPENING_INSTRUCTIONS or self._wanted <= self.offsets.keys():
+            raise _Enough
+        self._instructions += len(block.instructions) + 1
+
+    def note(self, kind: str, region: Region, offsets: Lanes, size: int) -> None:
+        noted = self.offsets[Target(region.space, kind, region.base, region.size)]
+        if len(noted) < NOTED_ACCESSES:
+            noted.append(offsets)
+
+
+Counter = TypeVar("Counter", bound=BatchCounter)
+
+
+def _survey(
+    launch: Launch, memory: DeviceMemory, numbers: Numbers, counter: Callable[[Numbers], Counter]
+) -> Iterator[Counter]:
+    for first in range(0, len(numbers), launch.blocks_per_batch):
+        some = numbers[first : first + launch.blocks_per_batch]
+        observer = counter(some)
+        # The run that counts reports any fault.
+        with memory.scratch(), np.errstate(all="ignore"), suppress(_Enough, KernelError):
+            run = Run(
+                launch, memory, Layout(launch, memory), some, MAX_SURVEY_SECONDS, is_sample=True
+            )
+            batch = Batch(run, 0, len(some), observer.weights)
+            batch.counter = observer
+            Scheduler(batch).run()
+        yield observer
+
+
+class Census:
+    """The surveys that a sample is chosen by."""
+
+    def __init__(self, launch: Launch, memory: DeviceMemory) -> None:
+        branches = control_slice(launch.module, launch.entry)
+        self._launch = replace(launch, module=branches or launch.module)
+        self._memory, self._is_whole = memory, branches is None
+        self._are_linked = blocks_steer_each_other(launch.module.functions[launch.entry])
+        self._functions = self._launch.module.reachable_from(launch.entry)
+        self._latest: list[_Paths] = []
+        self.affordable_blocks = 0
+        self.may_lack_long_blocks = False
+
+    def _follow(self, numbers: Numbers, limit: float = np.inf) -> Iterator[_Paths]:
+        """Batches that have every block once, in any order."""
+        pending = [numbers]
+        while pending:
+            few, others = [], []
+            for batch in _survey(
+                self._launch, self._memory, pending.pop(), lambda some: _Paths(some, limit)
+            ):
+                if batch.stragglers is None:
+                    yield batch
+                else:
+                    few.append(batch.numbers[batch.stragglers])
+                    others.append(batch.numbers[~batch.stragglers])
+            pending += [np.concatenate(few), np.concatenate(others)] if few else []
+
+    def _seconds(self, batch: _Paths) -> float:
+        """For each of its blocks, in a full batch."""
+        launch = self._launch
+        # Branches that all threads take alike are worked out once for the whole batch.
+        wide = batch.instructions if self._is_whole else batch.masks * INSTRUCTIONS_PER_NEW_MASK
+        seconds = wide * launch.threads * SECONDS_PER_THREAD_INSTRUCTION
+        return seconds + batch.instructions * SECONDS_PER_INSTRUCTION / launch.blocks_per_batch
+
+    def openings(self, numbers: Numbers) -> Floats:
+        batches = list(self._follow(numbers, OPENING_INSTRUCTIONS))
+        return np.asarray(_in_order(numbers, batches).counts.sum(axis=1))
+
+    def paths(self, numbers: Numbers) -> Paths:
+        self._latest = list(self._follow(numbers))
+        seconds = max(1e-9, *map(self._seconds, self._latest))
+        self.affordable_blocks = int(min(MAX_CENSUS_BLOCKS, CENSUS_SECONDS / seconds))
+        return _in_order(numbers, self._latest)
+
+    def all_depths(self) -> Floats | None:
+        seen = {block for batch in self._latest for block in batch.counts}
+        # Blocks that wait for each other cannot be followed apart.
+        if self._are_linked or not any(may_hide_long_blocks(f, seen) for f in self._functions):
+            return None
+        follows_data = any(map(loops_follow_data, self._functions))
+        allowed, blocks = SEARCH_SECONDS if follows_data else CENSUS_SECONDS, self._launch.blocks
+        typical = max(self._latest, key=lambda batch: len(batch.numbers))
+        if blocks * self._seconds(typical) <= allowed:
+            depths, spent = np.zeros(blocks), 0.0
+            for batch in self._follow(np.arange(blocks)):
+                depths[batch.numbers] = batch.depths
+                if (spent := spent + len(batch.numbers) * self._seconds(batch)) > 2 * allowed:
+                    break
+            else:
+                return depths
+        self.may_lack_long_blocks = follows_data
+        return None
+
+
+def _in_order(numbers: Numbers, batches: list[_Paths]) -> Paths:
+    blocks = list(dict.fromkeys(block for batch in batches for block in batch.counts))
+    # A block costs something however soon it leaves.
+    rows = [np.vstack([b.weights, *(b.counts[block] for block in blocks)]).T for b in batches]
+    followed = np.concatenate([batch.numbers for batch in batches])
+    order = np.argsort(followed)
+    places = order[np.searchsorted(followed, numbers, sorter=order)]
+    return Paths(np.vstack(rows)[places], np.concatenate([b.depths for b in batches])[places])
+
+
+@lru_cache(maxsize=256)
+def blocks_steer_each_other(kernel: Function) -> bool:
+    """Whether a branch hangs on a global atomic's result or flag, as in a queue or a look-back."""
+
+    def hears_others(instruction: Instruction) -> bool:
+        if instruction.opcode == "ld" and "volatile" in instruction.modifiers:
+            return reads_flag(kernel, instruction)
+        is_ordered = not {"relaxed", "acquire"}.isdisjoint(instruction.modifiers)
+        return instruction.opcode == "atom" or (instruction.opcode == "ld" and is_ordered)
+
+    steering = steering_branches(kernel)
+    feeders = (i for i in kernel.body if steering.intersection(written_by(i)))
+    return any(i.space in (None, "global") and hears_others(i) for i in feeders)
+
+
+@njit(cache=True)
+def _stamp(offsets: Lanes, first: int, stamps: Lanes) -> tuple[int, int]:
+    """Of (blocks, accesses): the sectors that are new to their block, and those new to all."""
+    own = new = 0
+    for block in range(len(offsets)):
+        for offset in offsets[block]:
+            if offset >= 0 and stamps[offset // SECTOR_BYTES] != first + block:
+                own, new = own + 1, new + (stamps[offset // SECTOR_BYTES] == 0)
+                stamps[offset // SECTOR_BYTES] = first + block
+    return own, new
+
+
+class Sharing(NamedTuple):
+    users: float
+    """How many of a wave's blocks use each of its sectors."""
+    fresh: float
+    """The share of a wave's sectors that the wave before did not use."""
+
+
+def survey_sharing(
+    launch: Launch, memory: DeviceMemory, wave: int, wanted: Collection[Target]
+) -> dict[Target, Sharing]:
+    """For each array, going by the first accesses of two waves from within the grid."""
+    # Not the middle, where a grid is apt to have a seam.
+    start = max(0, launch.blocks - 2 * wave) * 3 // 7
+    stamps: dict[Target, Lanes] = {}
+    counts: dict[Target, Lanes] = defaultdict(lambda: np.zeros((2, 2)))
+    first = 1
+    for turn in range(1 + (launch.blocks >= 2 * wave)):
+        numbers = start + turn * wave + np.arange(wave)
+        for batch in _survey(launch, memory, numbers, lambda some: _FirstAccesses(some, wanted)):
+            for target, noted in batch.offsets.items():
+                if target not in stamps:
+                    stamps[target] = np.zeros(target.size // SECTOR_BYTES + 1, np.uint16)
+                counts[target][turn] += _stamp(np.hstack(noted), first, stamps[target])
+            first += len(batch.weights)
+    return {
+        target: Sharing(own / new, min(1, new_next / own_next * own / new) if own_next else 1)
+        for target, ((own, new), (own_next, new_next)) in counts.items()
+        if new
+    }

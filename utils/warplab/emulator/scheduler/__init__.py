@@ -1,0 +1,1 @@
+"""Which threads run next: divergence, waiting, and loops that do not end."""

@@ -1,0 +1,55 @@
+"""Threads that stand at an mbarrier or a named barrier, and their warps."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from warplab.emulator.lanes import Mask, first_of
+from warplab.emulator.registry import Gate
+from warplab.emulator.scheduler.thread_groups import Group
+from warplab.emulator.state.frames import Batch
+from warplab.errors import BarrierError
+
+_SHOWN = 2
+
+
+def gate_of(group: Group) -> Gate:
+    assert group.code.gate is not None
+    return group.code.gate
+
+
+def lacking(group: Group, elsewhere: Iterable[Group]) -> Mask:
+    """The threads of `group` whose matrix instructions need a thread that is `elsewhere`."""
+    size, absent = group.code.lanes_together, np.zeros_like(group.mask)
+    for other in elsewhere:
+        absent = absent | other.mask
+    units = np.logical_or.reduceat(absent, np.arange(0, absent.shape[1], size), axis=1)
+    return np.asarray(group.mask & units.repeat(size, axis=1)[:, : absent.shape[1]])
+
+
+def deadlock(batch: Batch, blocked: Iterable[Group], waiting: Iterable[Group]) -> BarrierError:
+    """`waiting` are at collectives, for threads that are `blocked`."""
+    blocked = sorted(blocked, key=lambda group: group.position)
+    block = min(first_of(group.mask)[0] for group in blocked)
+    found = []
+    for group in [*blocked, *waiting]:
+        threads = np.flatnonzero(group.mask[block % len(group.mask)])
+        if not len(threads) or group.code.last is None:
+            continue
+        who = batch.run.launch.thread_name(int(threads[0]))
+        who += f" and {len(threads) - 1} more" * (len(threads) > 1)
+        lines, advice, has_begun = f"  {who}  at {batch.quote(group.code.last)}\n", "", False
+        if group.code.gate:
+            frame = group.activation.frame
+            frame.mask = group.mask
+            state, advice, has_begun = group.code.gate.describe(frame, (block, int(threads[0])))
+            lines += f"    {state}\n"
+        found.append((lines, advice, has_begun))
+    # A phase that has begun and cannot end is the likeliest cause.
+    found.sort(key=lambda each: not each[2])
+    name = batch.run.launch.block_name(int(batch.block_numbers[block]))
+    return BarrierError(
+        f"threads of {name} wait at a barrier that never completes\n"
+        + "".join(lines for lines, _, _ in found[:_SHOWN])
+        + found[0][1]
+    )

@@ -1,0 +1,90 @@
+"""A function, decoded once into steps that are ready to run."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import warplab.emulator.instructions  # noqa: F401  (fills the registry)
+from warplab.emulator.checks.uninitialized_bits import following_bits
+from warplab.emulator.checks.wgmma_registers import watching_accumulators
+from warplab.emulator.happens_before.vector_clocks import WARPGROUP
+from warplab.emulator.operands import NotEmulated, Site
+from warplab.emulator.registry import Collective, Gate, Step, decode
+from warplab.emulator.state.frames import Frame
+from warplab.errors import UnsupportedError
+from warplab.hardware import WARP_SIZE
+from warplab.ptx.effects import JUMPS, LEAVES, MATRIX_OPCODES, read_by, written_by
+from warplab.ptx.flow import Block, basic_blocks
+from warplab.ptx.program import Function, Instruction
+
+_POLLING_LOADS = {"volatile", "relaxed", "acquire"}
+
+
+@dataclass(eq=False)
+class Code:
+    block: Block
+    steps: list[tuple[Step, list[str]]]
+    """Each with the registers that are dead after it."""
+    last: Instruction | None = None
+    """The jump, call, return or collective that ends the block."""
+    collective: Collective | None = None
+    gate: Gate | None = None
+    lanes_together: int = 0
+    """How many neighbouring threads must run it at once, for its matrix instructions."""
+    polls: bool = False
+    """Whether its innermost loop may be waiting for another thread to write."""
+
+
+@lru_cache(maxsize=256)
+def routine(function: Function) -> list[Code]:
+    blocks = basic_blocks(function)
+    polling = {b.loops[-1] for b in blocks if b.loops and any(map(_may_poll, b.instructions))}
+    codes = [_decode_block(function, block) for block in blocks]
+    for code in codes:
+        code.polls = bool(polling.intersection(code.block.loops))
+    return codes
+
+
+def _may_poll(instruction: Instruction) -> bool:
+    if instruction.opcode == "ld":
+        return bool(_POLLING_LOADS.intersection(instruction.modifiers))
+    return instruction.opcode in ("atom", "nanosleep", "call")
+
+
+def _decode_block(function: Function, block: Block) -> Code:
+    code, live = Code(block, []), set(block.live_out)
+    for instruction in reversed(block.instructions):
+        reads, writes = read_by(instruction), written_by(instruction)
+        dead = list(function.registers.keys() & {*reads, *writes} - live)
+        live = live.difference(writes).union(reads)
+        if instruction.opcode in (*JUMPS, *LEAVES, "call"):
+            code.last = instruction
+            continue
+        site = Site(instruction, function)
+        try:
+            decoded = decode(site)
+        except NotEmulated as missing:
+            decoded = _refusal(instruction, str(missing))
+        if isinstance(decoded, Collective):
+            code.last, code.collective = instruction, decoded
+        elif isinstance(decoded, Gate):
+            code.last, code.gate = instruction, decoded
+        else:
+            code.steps.append((watching_accumulators(site, following_bits(site, decoded)), dead))
+    code.steps.reverse()
+    if opcodes := {instruction.opcode for instruction in block.instructions} & {*MATRIX_OPCODES}:
+        code.lanes_together = WARPGROUP if "wgmma" in opcodes else WARP_SIZE
+    return code
+
+
+def unsupported(frame: Frame, instruction: Instruction, missing: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"the emulator does not have {missing}\n  {frame.batch.quote(instruction)}\n"
+        "The kernel may be right. It needs a real GPU to run."
+    )
+
+
+def _refusal(instruction: Instruction, missing: str) -> Step:
+    def refuse(frame: Frame) -> None:
+        raise unsupported(frame, instruction, missing)
+
+    return refuse

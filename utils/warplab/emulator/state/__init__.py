@@ -1,0 +1,1 @@
+"""What a running launch holds, for its blocks, warps and threads."""

@@ -1,0 +1,62 @@
+"""%tid, %ctaid and the other registers that tell a thread where it is."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from warplab.emulator.lanes import Lanes
+from warplab.emulator.launch import unravel
+from warplab.emulator.state.frames import Batch
+from warplab.hardware import WARP_SIZE
+
+
+def _thread(batch: Batch) -> Any:
+    return np.arange(batch.threads)[None]
+
+
+def _lane(batch: Batch) -> Any:
+    return _thread(batch) % WARP_SIZE
+
+
+def _along(axis: int) -> dict[str, Callable[[Batch], Any]]:
+    def block_index(batch: Batch) -> Any:
+        numbers: Any = batch.block_numbers[:, None]
+        return unravel(numbers, batch.run.launch.grid)[axis]
+
+    name = "xyz"[axis]
+    return {
+        f"%tid.{name}": lambda batch: unravel(_thread(batch), batch.run.launch.block)[axis],
+        f"%ctaid.{name}": block_index,
+        f"%ntid.{name}": lambda batch: batch.run.launch.block[axis],
+        f"%nctaid.{name}": lambda batch: batch.run.launch.grid[axis],
+        f"%clusterid.{name}": block_index,
+        f"%nclusterid.{name}": lambda batch: batch.run.launch.grid[axis],
+        f"%cluster_ctaid.{name}": lambda _: 0,
+        f"%cluster_nctaid.{name}": lambda _: 1,
+    }
+
+
+SPECIAL_REGISTERS: dict[str, Callable[[Batch], Any]] = {
+    **_along(0),
+    **_along(1),
+    **_along(2),
+    "WARP_SZ": lambda _: WARP_SIZE,
+    "%cluster_ctarank": lambda _: 0,
+    "%cluster_nctarank": lambda _: 1,
+    "%laneid": _lane,
+    "%warpid": lambda batch: _thread(batch) // WARP_SIZE,
+    "%lanemask_eq": lambda batch: 1 << _lane(batch),
+    "%lanemask_lt": lambda batch: (1 << _lane(batch)) - 1,
+    "%lanemask_le": lambda batch: (2 << _lane(batch)) - 1,
+    "%lanemask_ge": lambda batch: -1 << _lane(batch),
+    "%lanemask_gt": lambda batch: -2 << _lane(batch),
+    "%dynamic_smem_size": lambda batch: batch.run.launch.dynamic_shared,
+}
+
+
+def special_register(batch: Batch, name: str) -> Lanes:
+    if name not in batch.special_registers:
+        value = np.atleast_2d(SPECIAL_REGISTERS[name](batch)).astype(np.uint32)
+        batch.special_registers[name] = value[:1, :1] if (value == value[0, 0]).all() else value
+    return batch.special_registers[name]

@@ -1,0 +1,78 @@
+"""Values that nothing wrote.
+
+Loading one is no fault, because libraries do so on purpose and discard it. It gets a mark, which
+follows it, and is a fault on reaching global memory, an address or a branch.
+"""
+
+import numpy as np
+
+from warplab.emulator.lanes import Lanes, first_of, lane_value
+from warplab.emulator.memory.regions import NEVER_WRITTEN
+from warplab.emulator.state.frames import Frame, Run, UnsetLoad
+from warplab.errors import BarrierError, UninitializedError
+from warplab.ptx.program import Instruction
+
+_PLENTY = 100
+_ADVICE = {
+    "shared": (
+        "Shared memory starts with whatever was there before. Does every element that is read get"
+        " written first, by a thread that has not returned, and with a barrier in between? Do"
+        " the read and the write agree on the length of a row, padding included?"
+    ),
+    "global": (
+        "A new device array, or a tensor from torch.empty, holds whatever was there before. Write"
+        " it before reading it: sum in a local variable and store that, or make it with"
+        " np.zeros or torch.zeros."
+    ),
+    "local": (
+        "A local array starts with whatever was there before. Set each element first. Each thread"
+        " has its own copy: if the block should share one, declare it in shared memory."
+    ),
+}
+
+
+def new_mark(run: Run, load: UnsetLoad) -> np.uint8:
+    """A fresh mark while there are plenty, then one for each instruction, then the last again."""
+    loads = run.unset_loads
+    first = 0 if load.offsets is None else _PLENTY
+    same = (n for n in range(first, len(loads)) if loads[n].instruction is load.instruction)
+    position = next(same, len(loads))
+    position = min(position, NEVER_WRITTEN - 2)
+    run.unset_loads[position : position + 1] = [load]
+    return np.uint8(position + 1)
+
+
+def require_set(frame: Frame, mark: Lanes | None, instruction: Instruction, use: str) -> None:
+    """`use` introduces the instruction's line in the message."""
+    if mark is None or not (faulty := (mark != 0) & frame.mask).any():
+        return
+    batch, lane = frame.batch, first_of(faulty)
+    load = batch.run.unset_loads[lane_value(mark, lane) - 1]
+    if load.offsets is None or load.lanes is None:
+        raise UninitializedError(
+            f"{batch.thread_name(lane)} uses a variable that was never given a value\n"
+            f"  {batch.quote(instruction)}\n"
+            "A C++ variable starts with whatever was there before. Set it where it is declared,"
+            " an accumulator too: with = {0}, or for WMMA with fill_fragment."
+        )
+    reader = lane if lane_value(load.lanes, lane) else first_of(load.lanes)
+    if load.region is None:
+        raise BarrierError(
+            f"{batch.thread_name(reader)} shuffles a value from lane"
+            f" {lane_value(load.offsets, reader)}, which takes no part\n"
+            + _lines("shuffled at", batch.quote(load.instruction), use, batch.quote(instruction))
+            + "That lane is outside the mask, has returned or does not exist. Keep the whole warp"
+            " running, and give its idle lanes a neutral value such as 0."
+        )
+    element = batch.run.element(load.region, lane_value(load.offsets, reader))
+    raise UninitializedError(
+        f"{batch.thread_name(reader)} reads {element}, which nothing has written\n"
+        + _lines("read at", batch.quote(load.instruction), use, batch.quote(instruction))
+        + _ADVICE[load.region.space]
+    )
+
+
+def _lines(origin: str, origin_line: str, use: str, use_line: str) -> str:
+    if origin_line == use_line:
+        return f"  {use_line}\n"
+    return f"  {origin:<12} {origin_line}\n  {use:<12} {use_line}\n"

@@ -1,0 +1,1 @@
+"""Synchronisation that has state: mbarriers, named barriers and asynchronous work."""

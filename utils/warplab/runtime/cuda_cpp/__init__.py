@@ -1,0 +1,1 @@
+"""CUDA C++ kernels, their arguments and their launches."""

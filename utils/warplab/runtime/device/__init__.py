@@ -1,0 +1,1 @@
+"""The emulated GPU: its memory, streams and clock, and the launches on it."""

@@ -1,0 +1,47 @@
+"""The learner's line that made a launch or a copy, for messages to quote."""
+
+import contextlib
+import linecache
+import os
+import sys
+from pathlib import Path
+from types import FrameType
+
+import numba.cuda
+
+from warplab.errors import LaunchError
+from warplab.ptx.source import quote_line
+
+# Not every library, since `warplab run` can be given a program that is installed among them.
+_ON_THE_WAY = (
+    str(Path(__file__).parents[2]) + os.sep,
+    str(Path(numba.cuda.__file__).parent),
+    contextlib.__file__,
+)
+
+
+def _is_on_the_way(frame: FrameType) -> bool:
+    # Triton and wrapt go by name, since the first may not be installed.
+    package = frame.f_globals.get("__name__", "").partition(".")[0]
+    return frame.f_code.co_filename.startswith(_ON_THE_WAY) or package in ("triton", "wrapt")
+
+
+def calling_line() -> str:
+    """Quoted; empty if it cannot be found."""
+    frame: FrameType | None = sys._getframe()
+    while frame and _is_on_the_way(frame):
+        frame = frame.f_back
+    if frame and (text := linecache.getline(frame.f_code.co_filename, frame.f_lineno)):
+        return quote_line(frame.f_lineno, text)
+    return ""
+
+
+def at_the_call(problem: str) -> LaunchError:
+    if line := calling_line():
+        problem += f"\n  {line}"
+    return LaunchError(problem)
+
+
+def add_calling_line(error: LaunchError) -> None:
+    """In place, because the error may be of one of Numba's types as well."""
+    error.args = at_the_call(error.args[0]).args

@@ -1,0 +1,259 @@
+"""An emulated GPU: its memory, its clock, and the launches that it runs."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
+
+import numpy as np
+
+from warplab.compiler.cpp_faults import explain
+from warplab.compiler.kernel import CompiledKernel
+from warplab.emulator.memory.footprint import Extent, Footprint
+from warplab.emulator.memory.regions import Bytes, DeviceMemory, Region, window_of
+from warplab.errors import KernelError, LaunchError
+from warplab.hardware import GPU
+from warplab.model.locality import L2
+from warplab.runtime.device.clock import FIRST_LAUNCH_SECONDS, SMS, TO_DEVICE, TO_HOST, Clock
+from warplab.runtime.device.emulation import LaunchProfile, profile_call, run_in_full
+from warplab.runtime.device.kernel_call import KernelCall
+from warplab.runtime.device.launch_profiler import Watcher
+from warplab.runtime.device.stream_races import StreamHazards
+from warplab.runtime.device.torch_storage import TensorMemory
+
+# Not a device's own, because arrays stay valid from one emulated GPU to the next.
+_mapped: WeakKeyDictionary[Region, Bytes] = WeakKeyDictionary()
+_pinned: "WeakSet[Pin]" = WeakSet()
+
+
+@dataclass(eq=False)
+class Pin:
+    """Host memory that is page-locked for as long as this is kept."""
+
+    addresses: range
+
+
+def _use(kind: str, address: int, size: int) -> tuple[str, Extent]:
+    return kind, Extent(address, address + size)
+
+
+class EmulatedDevice:
+    foreign_array = (
+        "{name} is not in the emulated GPU's memory."
+        " If it was made before wl.setup() switched backend, make it again"
+    )
+
+    def __init__(
+        self, gpu: GPU, memory: DeviceMemory | None = None, clock: Clock | None = None
+    ) -> None:
+        self.gpu = gpu
+        self.memory = memory or DeviceMemory()
+        self.tensors = TensorMemory(self.memory, self.allocate)
+        self.clock = clock or Clock(gpu.name)
+        self.hazards = StreamHazards(self.clock.order)
+        self.watcher: Watcher | None = None
+        self._overwritten: list[dict[tuple[int, int], tuple[Bytes, Bytes]]] = []
+        """For each scratch: the NumPy arrays that launches have changed, and what they held."""
+        self._l2, self._is_within = L2(gpu), False
+        self._loaded: WeakValueDictionary[int, CompiledKernel] = WeakValueDictionary()
+
+    def free_bytes(self) -> int:
+        in_use = sum(region.size for region in self.memory.regions.values())
+        return int(self.gpu.dram_gb * 2**30) - in_use
+
+    def allocate(self, size: int) -> Region:
+        if size > (free := self.free_bytes()):
+            raise LaunchError(
+                f"an array of {size / 2**30:.1f} GiB does not fit: the {self.gpu.name} has"
+                f" {self.gpu.dram_gb} GiB, and {self.gpu.dram_gb - free / 2**30:.1f} are in use."
+            )
+        return self.memory.allocate(size)
+
+    def map(self, host: Bytes) -> Region:
+        """Device memory that always holds the same as `host`, whichever is written."""
+        region = self.allocate(host.size)
+        _mapped[region] = host
+        return region
+
+    @contextmanager
+    def _coherent(self, *addresses: int) -> Iterator[None]:
+        """Keep mapped memory in step around a use of `addresses`, or of any if none is given."""
+        regions = map(self.memory.find, addresses or [region.base for region in _mapped])
+        pairs = [(region, _mapped[region]) for region in regions if region and region in _mapped]
+        for region, host in pairs:
+            self.memory.write(region.base, host)
+        try:
+            yield
+        finally:
+            for region, host in pairs:
+                host[:] = region.data[0, : region.size]
+
+    def pin(self, address: int, size: int) -> Pin:
+        _pinned.add(pin := Pin(range(address, address + size)))
+        return pin
+
+    def is_pinned(self, address: int) -> bool:
+        return any(address in pin.addresses for pin in _pinned)
+
+    @contextmanager
+    def scratch(self) -> Iterator[None]:
+        """Undo, on leaving, every write to its memory, and a launch's to the host's."""
+        saved = [(host, host.copy()) for host in _mapped.values()]
+        self._overwritten.append({})
+        try:
+            with self.memory.scratch(), self.tensors.scratch():
+                yield
+        finally:
+            for host, before in [*reversed(self._overwritten.pop().values()), *saved]:
+                host[:] = before
+
+    @contextmanager
+    def within(self) -> Iterator[None]:
+        """Copies to and from the host that stand in for work on the device, and are timed so."""
+        before, self._is_within = self._is_within, True
+        try:
+            yield
+        finally:
+            self._is_within = before
+
+    def upload(self, address: int, data: Bytes, stream: int) -> None:
+        self.hazards.use_host(stream, data, "load")
+        name = "a fill" if self._is_within else "a copy to the device"
+        operation = self.hazards.queue(name, stream, [_use("store", address, data.size)])
+        with self._coherent(address):
+            self.memory.write(address, data)
+        self._transfer(data.size, stream, TO_DEVICE, data.ctypes.data)
+        if operation and self._copies_in_background(data):
+            self.hazards.keep_in_flight(operation, data, "load")
+        elif stream == 0 and not self._is_within:
+            self.clock.order.synchronize()
+
+    def download_into(self, host: Bytes, address: int, stream: int) -> None:
+        self.hazards.use_host(stream, host, "store")
+        uses = [_use("load", address, host.size)]
+        operation = self.hazards.queue("a copy to the host", stream, uses)
+        watcher = self.watcher
+        was_misled = bool(watcher and watcher.host_is_misled)
+        host[:] = self.download(address, host.size, stream, host.ctypes.data)
+        if operation and self._copies_in_background(host):
+            on_arrival = None
+            if watcher and watcher.host_is_misled and not was_misled:
+                # A sample's unfinished results cannot mislead the host before they arrive.
+                watcher.host_is_misled = False
+                on_arrival = partial(watcher.note_copy, None, window_of(address))
+            self.hazards.keep_in_flight(operation, host, "store", on_arrival)
+        else:
+            self.clock.order.synchronize(stream)
+
+    def _copies_in_background(self, host: Bytes) -> bool:
+        """Mapped memory is left out, since it is rewritten around every launch."""
+        return self.is_pinned(host.ctypes.data) and not any(
+            np.may_share_memory(host, mapped) for mapped in _mapped.values()
+        )
+
+    def download(self, address: int, size: int, stream: int, host_address: int = 0) -> Bytes:
+        if self.watcher:
+            self.watcher.note_copy(None, window_of(address))
+        self._transfer(size, stream, TO_HOST, host_address)
+        with self._coherent(address):
+            return self.memory.read(address, size)
+
+    def copy(self, destination: int, source: int, size: int, stream: int) -> None:
+        uses = [_use("load", source, size), _use("store", destination, size)]
+        self.hazards.queue("a copy within the device", stream, uses)
+        if self.watcher:
+            self.watcher.note_copy(window_of(destination), window_of(source))
+        with self._coherent(destination, source):
+            self.memory.copy(destination, source, size)
+        self._transfer(2 * size, stream, SMS, 0)
+
+    def _transfer(self, size: int, stream: int, engine: str, host_address: int) -> None:
+        gpu, l2 = (self.watcher.gpu, self.watcher.l2) if self.watcher else (self.gpu, self._l2)
+        l2.make_room(size)
+        if engine == SMS or self._is_within:
+            self.clock.queue(stream, size / (gpu.dram_gbps * 1e9))
+        else:
+            self.clock.transfer(stream, size, engine, self.is_pinned(host_address), gpu)
+
+    def expose(self) -> None:
+        """Another library has asked for the address of one of this device's arrays."""
+
+    def retire(self) -> None:
+        """wl.setup() is about to put another device in its place."""
+        self.hazards.abandon()
+
+    def borrow(self, host: Any, data: Bytes, stream: int) -> Region:
+        """A device copy of a host array that was passed straight to a launch."""
+        region = self.allocate(data.size)
+        if self.watcher:
+            self.hazards.use_host(stream, data, "load")
+            # A profile leaves these copies out, as wl.bench does.
+            self.memory.write(region.base, data)
+            self.watcher.note_borrowed(region.base, data)
+        else:
+            self.upload(region.base, data, stream)
+        return region
+
+    def give_back(self, region: Region, data: Bytes, stream: int) -> None:
+        self.clock.order.synchronize(stream)
+        results = self.memory.read(region.base, data.size)
+        for saved in self._overwritten:
+            if (key := (data.ctypes.data, data.size)) not in saved and (results != data).any():
+                saved[key] = data, data.copy()
+        np.copyto(data, results)
+        if not self.watcher:
+            self._transfer(data.size, stream, TO_HOST, data.ctypes.data)
+
+    def _load(self, kernel: CompiledKernel) -> None:
+        """By identity, since a kernel that is defined again is compiled again."""
+        if id(kernel) not in self._loaded and self.clock.is_read_by_host and not self.watcher:
+            self.clock.occupy_host(FIRST_LAUNCH_SECONDS)
+        self._loaded[id(kernel)] = kernel
+
+    def launch(self, call: KernelCall) -> None:
+        try:
+            self._run(call)
+        except KernelError as fault:
+            explain(fault, call.kernel)
+            raise
+
+    def _run(self, call: KernelCall) -> None:
+        self._load(call.kernel)
+        with self._coherent(), self._watching_streams(call):
+            if self.watcher:
+                mapped = {region.base: host for region, host in _mapped.items()}
+                profile = self.watcher.profile(call, self.memory, mapped, self.tensors.storages())
+                self._queue(call, profile)
+                return
+            if self.clock.is_watched:
+                # The full run reports any fault.
+                with self.memory.scratch(), suppress(KernelError):
+                    profile = profile_call(
+                        call, self.memory, self.gpu, self._l2, sample=True, prints=False
+                    )
+                    self._queue(call, profile)
+            run_in_full(call.on(self.gpu), self.memory)
+
+    @contextmanager
+    def _watching_streams(self, call: KernelCall) -> Iterator[None]:
+        footprint = self.memory.footprint = Footprint() if call.stream else None
+        try:
+            yield
+        finally:
+            self.memory.footprint = None
+        uses = footprint.extents() if footprint else []
+        self.hazards.queue(f"the kernel {call.kernel.name}", call.stream, uses, call.arrays)
+
+    def _queue(self, call: KernelCall, profile: LaunchProfile) -> None:
+        """A launch of few blocks leaves SMs, and perhaps some bandwidth, to other streams."""
+        seconds = profile.predicted.seconds
+        share = max(profile.demand.blocks / profile.gpu.sms, max(profile.busy.values()) / seconds)
+        self.clock.queue(call.stream, seconds, SMS, min(1, share), profile.name)
+
+    def run_one_thread(self, kernel: CompiledKernel, arguments: Sequence[bytes]) -> None:
+        """For the housekeeping of Numba's runtime, which is neither recorded nor timed."""
+        call = KernelCall(kernel, (1, 1, 1), (1, 1, 1), 0, tuple(arguments), {})
+        with self._coherent():
+            run_in_full(call, self.memory)

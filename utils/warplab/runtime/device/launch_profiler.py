@@ -1,0 +1,229 @@
+"""Profile each launch of a function, and notice when a sample of its blocks would mislead."""
+
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from warplab.emulator.memory.provenance import steering_windows, writable_windows
+from warplab.emulator.memory.regions import Bytes, DeviceMemory
+from warplab.emulator.partial_runs.pilot_runs import blocks_steer_each_other
+from warplab.emulator.sampling import ALWAYS_WHOLE
+from warplab.errors import KernelError, LaunchError
+from warplab.hardware import GPU
+from warplab.model.locality import L2
+from warplab.numba_bridge.arrays import is_device_array
+from warplab.numba_bridge.tensors import read_storage
+from warplab.runtime.device.emulation import (
+    LaunchProfile,
+    profile_call,
+    seconds_in_full,
+    within_max_seconds,
+)
+from warplab.runtime.device.host_lookahead import Event, LookAhead, leads_to_a_launch
+from warplab.runtime.device.kernel_call import KernelCall
+
+if TYPE_CHECKING:
+    from warplab.runtime.device.torch_observer import TorchWatch
+
+SECONDS_IN_FULL = 10
+"""How long launches may run in full, where that is needed, although a sample was asked for."""
+MAX_MISLED_LAUNCHES = 1000
+"""A loop that waits for a result which no sample gives would never end."""
+NAMED_OPERATIONS = 3
+
+
+class NeedsResults(BaseException):
+    """Ends a sampled call so that it can start again. The function must not catch it."""
+
+
+@dataclass
+class Watcher:
+    """The arguments say how launches run. The other fields are what it has found so far."""
+
+    gpu: GPU
+    _: KW_ONLY
+    sample: bool
+    also_on_gpu: bool = False
+    """Whether a real GPU, if one is in use, runs the launch as well."""
+    idles_gpu: bool = False
+    """Whether a real GPU is in use and runs no launch, so that its arrays get no results."""
+    may_start_again: bool = False
+    """Whether a sample that would mislead raises NeedsResults, instead of leaving a caveat."""
+    seconds_left: float = 0
+    """For running launches in full instead of sampling them."""
+
+    launches: list[LaunchProfile] = field(default_factory=list, init=False)
+    caveat: str | None = field(default=None, init=False)
+    host_is_misled: bool = field(default=False, init=False)
+    """Whether the function has copied back something that a sample left unfinished."""
+    _borrowed: set[int] = field(default_factory=set, init=False)
+    """The allocations that hold a copy of an array which is kept elsewhere."""
+    _lent: dict[int, Bytes] = field(default_factory=dict, init=False)
+    """The arrays that they are copies of, for the coming launch."""
+    _unfinished: set[int] = field(default_factory=set, init=False)
+    _unfinished_on_host: dict[int, Bytes] = field(default_factory=dict, init=False)
+    """What Python can read with no copy, by its address there."""
+    _may_read: bool = field(default=False, init=False)
+    _may_stop_early: bool = field(default=False, init=False)
+    """Whether what has misled the host can decide that there is no further launch."""
+    _misled_launches: int = field(default=0, init=False)
+    _look_ahead: LookAhead | None = field(default=None, init=False)
+    _torch: "TorchWatch | None" = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        self.l2 = L2(self.gpu)
+
+    def call(self, fn: Callable[..., object], args: tuple[Any, ...]) -> None:
+        """Call the function, and follow what it does between its launches too."""
+        with ExitStack() as stack:
+            if "torch" in sys.modules:
+                from warplab.runtime.device.torch_observer import TorchWatch
+
+                self._torch = TorchWatch(self._mislead)
+                stack.enter_context(self._torch.watching())
+            self._look_ahead = LookAhead(sys._getframe())
+            stack.callback(setattr, self, "_look_ahead", None)
+            stack.callback(self._unfinished_on_host.clear)
+            fn(*args)
+        if self.host_is_misled and self._may_stop_early:
+            self._distrust("whether the function launches again may depend on its kernels' results")
+
+    @property
+    def host_may_have_read(self) -> bool:
+        """Whether an unfinished result can be the cause of an error in the function."""
+        return self.host_is_misled or self._may_read
+
+    @property
+    def left_out(self) -> str | None:
+        if not (self._torch and (operations := self._torch.operations)):
+            return None
+        names = list(dict.fromkeys(operations))
+        some = ", ".join(names[:NAMED_OPERATIONS]) + ", ..." * (len(names) > NAMED_OPERATIONS)
+        count = "operation" if len(operations) == 1 else f"{len(operations):,} operations"
+        return f"PyTorch's own {count} ({some})"
+
+    @within_max_seconds()
+    def profile(
+        self,
+        call: KernelCall,
+        memory: DeviceMemory,
+        mapped: Mapping[int, Bytes],
+        storages: Mapping[int, Any],
+    ) -> LaunchProfile:
+        """`mapped` and `storages` give the allocations that are host memory or a tensor's."""
+        launch, on_host, self._lent = call.for_emulator(), {**mapped, **self._lent}, {}
+        if self._look_ahead:
+            self._look_ahead.note_launch()
+        if self._torch:
+            self._torch.launches += 1
+            # PyTorch may have overwritten an unfinished result, or computed others from it.
+            self._unfinished -= storages.keys()
+            self._unfinished |= {at for at, s in storages.items() if s in self._torch.unfinished}
+        # Which of the copies stands for an unfinished array cannot be told.
+        borrowed = self._borrowed if self._unfinished & self._borrowed else set()
+        doubtful = self._unfinished | borrowed
+        if self.also_on_gpu:
+            doubtful = set()  # the real GPU has finished them
+        if self.host_is_misled:
+            self._distrust(f"{call.kernel.name} is launched after a result was copied to the host")
+            self._count_misled_launch()
+        elif not doubtful.isdisjoint(steering_windows(launch)):
+            self._distrust(f"where {call.kernel.name} goes depends on an earlier launch's results")
+
+        sample = self.sample
+        if self.seconds_left and (seconds := seconds_in_full(launch, memory)) < self.seconds_left:
+            sample, self.seconds_left = False, self.seconds_left - seconds
+        is_partial = sample and launch.blocks > ALWAYS_WHOLE
+        if is_partial and blocks_steer_each_other(launch.module.functions[launch.entry]):
+            self._distrust(f"the blocks of {call.kernel.name} steer one another")
+        try:
+            profile = profile_call(call, memory, self.gpu, self.l2, sample=sample)
+        except KernelError as error:
+            if self.caveat:
+                error.args = (f"{error.args[0]}\nThis may be no real fault: {self.caveat}.",)
+            raise
+        self.launches.append(profile)
+        if profile.work.may_lack_long_blocks and not self.caveat:
+            self.caveat = (
+                f"the data decide how long each block of {call.kernel.name} runs, and there are too"
+                " many blocks to search for the longest"
+            )
+
+        targets = [access.target for access in profile.work.accesses]
+        read = {target.base for target in targets if target.kind != "store"}
+        if not profile.work.is_complete or read & doubtful or self.idles_gpu:
+            written = {t.base for t in targets if t.kind != "load" and t.space == "global"}
+            if not profile.work.is_complete:
+                # The blocks that set a flag may be among those that were left out.
+                written |= writable_windows(launch)
+            self._unfinished |= written
+            if not self.also_on_gpu:
+                tensors = [storages[at] for at in written & storages.keys()]
+                self._leave_on_host([on_host[at] for at in written & on_host.keys()], tensors)
+        if self._unfinished_on_host or self.idles_gpu:
+            self._look_for_reads(call.kernel.name)
+        return profile
+
+    def _leave_on_host(self, arrays: list[Bytes], storages: list[Any]) -> None:
+        if self._torch:
+            self._torch.unfinished.update(storages)
+        # Only a storage that has been shared with NumPy cannot be resized.
+        shared = [read_storage(s) for s in storages if s.device.type == "cpu" and not s.resizable()]
+        if self._look_ahead:
+            self._unfinished_on_host |= {each.ctypes.data: each for each in (*arrays, *shared)}
+
+    def _look_for_reads(self, name: str) -> None:
+        def is_unfinished(array: Any) -> bool:
+            if self.idles_gpu and is_device_array(array):
+                return True
+            # The emulator sees every copy from a device array of its own.
+            if not isinstance(array, np.ndarray):
+                return False
+            return any(np.may_share_memory(array, a) for a in self._unfinished_on_host.values())
+
+        events = self._look_ahead.events(is_unfinished) if self._look_ahead else []
+        self._may_read |= Event.READ in events
+        if leads_to_a_launch(events, Event.READ):
+            self._distrust(f"the function may read the results of {name} before it launches again")
+            self._count_misled_launch()
+
+    def _count_misled_launch(self) -> None:
+        self._misled_launches += 1
+        if self._misled_launches > MAX_MISLED_LAUNCHES:
+            raise LaunchError(
+                f"the function is still launching after {len(self.launches):,} launches, and may be"
+                " waiting for a result that a sample of the blocks never gives. Use smaller arrays,"
+                " which can be worked out in full, or time a fixed number of launches"
+            )
+
+    @property
+    def keeps_results(self) -> bool:
+        """Whether the latest launch's results go back to the NumPy arrays that it was given."""
+        return not self.sample or self.launches[-1].work.is_complete
+
+    def note_borrowed(self, address: int, original: Bytes) -> None:
+        self._borrowed.add(address)
+        self._lent[address] = original
+
+    def note_copy(self, destination: int | None, source: int) -> None:
+        """Of allocations. A `destination` of None is the host."""
+        if source in self._unfinished and destination is None:
+            self._mislead()
+        elif source in self._unfinished and destination:
+            self._unfinished.add(destination)
+
+    def _mislead(self) -> None:
+        events = self._look_ahead.events(lambda _: False) if self._look_ahead else []
+        # A copy that was still on its way has misled nobody.
+        self._may_stop_early &= self.host_is_misled
+        self._may_stop_early |= leads_to_a_launch(events, Event.CHOICE)
+        self.host_is_misled = True
+
+    def _distrust(self, reason: str) -> None:
+        if self.may_start_again:
+            raise NeedsResults
+        self.caveat = self.caveat or f"{reason}, and only a sample of those was worked out"

@@ -1,0 +1,75 @@
+"""PyTorch's storages in an emulated GPU's memory."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from warplab.emulator.memory.regions import NEVER_WRITTEN, Bytes, DeviceMemory, Region
+from warplab.numba_bridge.tensors import read_storage, write_storage
+from warplab.runtime.device.uninitialized_tensors import unset_bytes
+
+
+class TensorMemory:
+    """A storage keeps one address for life, so that its views overlap and L2 can remember it.
+
+    Its own bytes are the truth, since PyTorch may write to them between any two launches.
+    """
+
+    def __init__(self, memory: DeviceMemory, allocate: Callable[[int], Region]) -> None:
+        self._memory, self._allocate = memory, allocate
+        self._regions: WeakKeyDictionary[Any, Region] = WeakKeyDictionary()
+        self._originals: list[WeakKeyDictionary[Any, Bytes]] = []
+
+    def bring_in(self, storage: Any) -> Region:
+        data, region = read_storage(storage), self._regions.get(storage)
+        if region is None or region.size != data.size:
+            region = self._regions[storage] = self._allocate(data.size)
+        # Not a write, which a scratch would save the old bytes of.
+        region.data[0, : data.size] = data
+        region.blank, region.marks = False, None
+        return region
+
+    def mark_unset(self, region: Region, tensor: Any) -> None:
+        """After `bring_in`, so that a kernel that reads what torch.empty made is reported."""
+        is_nan = tensor.is_floating_point() and tensor.element_size() in (2, 4)
+        if (unset := unset_bytes(region.data[0, : region.size], is_nan)) is not None:
+            region.marks = marks = np.zeros_like(region.data)
+            marks[0, : region.size] = unset.view(np.uint8) * np.uint8(NEVER_WRITTEN)
+
+    def storages(self) -> dict[int, Any]:
+        """By the address of each one's allocation."""
+        return {region.base: storage for storage, region in self._regions.items()}
+
+    def bring_out(self, regions: Mapping[Any, Region]) -> None:
+        """Only those that changed: a storage may be read-only, or share memory with another."""
+        results = {storage: self._contents(region) for storage, region in regions.items()}
+        changed = [s for s, data in results.items() if not np.array_equal(data, read_storage(s))]
+        for storage in changed:
+            for originals in self._originals:
+                if storage not in originals:
+                    originals[storage] = read_storage(storage).copy()
+            write_storage(storage, results[storage])
+
+    def _contents(self, region: Region) -> Bytes:
+        held = region.data[0, : region.size]
+        if region.marks is None:
+            return held
+        contents = self._memory.read(region.base, region.size)
+        # By the pattern, the next launch will know what is still unset.
+        if (unset := unset_bytes(held, is_nan=True)) is not None:
+            np.copyto(contents, held, where=unset)
+        return contents
+
+    @contextmanager
+    def scratch(self) -> Iterator[None]:
+        """Undo, on leaving, what launches have written to tensors."""
+        self._originals.append(WeakKeyDictionary())
+        try:
+            yield
+        finally:
+            for storage, data in list(self._originals.pop().items()):
+                if storage.nbytes() == data.size:
+                    write_storage(storage, data)

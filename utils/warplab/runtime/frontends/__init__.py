@@ -1,0 +1,1 @@
+"""How Triton, CuPy and unmodified Numba programs reach the backend."""

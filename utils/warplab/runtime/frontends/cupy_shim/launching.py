@@ -1,0 +1,141 @@
+"""cupy.RawKernel, and the waiting and timing that go with a launch."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from numba import cuda
+
+from warplab.errors import LaunchError, without_internals
+from warplab.runtime.backend import current
+from warplab.runtime.compile_targets import compile_for, target
+from warplab.runtime.cuda_cpp import raw_kernel
+from warplab.runtime.cuda_cpp.raw_arguments import bind
+from warplab.runtime.device.call_site import at_the_call
+from warplab.runtime.frontends.cupy_shim.arrays import ndarray, refusal
+
+
+class RawKernel(raw_kernel.RawKernel):
+    """Like CuPy's own, it takes no array but CuPy's for a pointer."""
+
+    def __init__(self, code: str, name: str, *arguments: Any, **options: Any) -> None:
+        for option in ("translate_cucomplex", "enable_cooperative_groups", "jitify"):
+            if options.pop(option, False):
+                refusal(f"RawKernel's {option}")()
+        super().__init__(code, name, *arguments, **options)
+
+    def __call__(self, grid: Any, block: Any, args: Any, **options: Any) -> None:
+        with without_internals():
+            compile_for(current().gpu, self.compiled_for)
+        try:
+            arguments = bind(self.compiled_for(target(current().gpu)), self.code, args)
+        except LaunchError as error:
+            raise at_the_call(str(error)) from None
+        for argument in arguments:
+            if argument.array is not None and not isinstance(argument.array, ndarray):
+                name = argument.name
+                raise at_the_call(f"{name} is not a CuPy array. Pass cupy.asarray({name})")
+        options.setdefault("stream", Stream.entered[-1])
+        super().__call__(grid, block, args, **options)
+
+
+class RawModule:
+    def __init__(
+        self, *, code: str | None = None, options: Sequence[str] = (), **others: Any
+    ) -> None:
+        if code is None or any(value and value != "nvrtc" for value in others.values()):
+            refusal("A RawModule with more than code and options")()
+        self.code, self.options = code or "", options
+
+    def get_function(self, name: str) -> RawKernel:
+        return RawKernel(self.code, name, self.options)
+
+    def __getattr__(self, name: str) -> Any:
+        return refusal(f"cupy.RawModule.{name}")
+
+
+class Stream:
+    """Launches made inside `with stream:` go to it."""
+
+    entered: ClassVar[list["Stream"]]
+    null: ClassVar["Stream"]
+
+    def __init__(self, null: bool = False, non_blocking: bool = False, ptds: bool = False) -> None:
+        self.ptr = 0 if null else int(cuda.stream())
+        self._polled: Event | None = None
+
+    def __int__(self) -> int:
+        return self.ptr
+
+    def __enter__(self) -> "Stream":
+        self.entered.append(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.entered.pop()
+
+    def synchronize(self) -> None:
+        cuda.external_stream(self.ptr).synchronize()
+
+    @property
+    def done(self) -> bool:
+        if self._polled is None:
+            self._polled = Event()
+            self._polled.record(self)
+        if not self._polled.done:
+            return False
+        self._polled = None
+        self.synchronize()
+        return True
+
+    def wait_event(self, event: "Event") -> None:
+        event.event.wait(cuda.external_stream(self.ptr))
+
+
+Stream.null = Stream(null=True)
+Stream.entered = [Stream.null]
+
+
+class Event:
+    def __init__(self, **_: bool) -> None:
+        self.event = cuda.event()
+
+    def record(self, stream: Stream | None = None) -> None:
+        self.event.record(cuda.external_stream((stream or Stream.entered[-1]).ptr))
+
+    def synchronize(self) -> None:
+        self.event.synchronize()
+
+    @property
+    def done(self) -> bool:
+        return bool(self.event.query())
+
+
+class Device:
+    def __init__(self, device: int | None = None) -> None:
+        if device:
+            refusal("A second device")()
+        self.id = 0
+        self.compute_capability = "{}{}".format(*current().gpu.compute_capability)
+
+    def __enter__(self) -> "Device":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    use = __enter__
+
+    def synchronize(self) -> None:
+        cuda.synchronize()
+
+
+KERNELS = {"RawKernel": RawKernel, "RawModule": RawModule}
+CUDA: dict[str, Any] = {
+    "Stream": Stream,
+    "Event": Event,
+    "Device": Device,
+    "get_current_stream": lambda: Stream.entered[-1],
+    "get_elapsed_time": lambda start, end: start.event.elapsed_time(end.event),
+    "is_available": lambda: True,
+}
+RUNTIME: dict[str, Any] = {"deviceSynchronize": cuda.synchronize, "getDeviceCount": lambda: 1}

@@ -1,0 +1,245 @@
+"""Where a Triton launch goes, and how an autotuner's configurations are timed."""
+
+import itertools
+import math
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from typing import Any
+from unittest.mock import patch
+
+from warplab.compiler.kernel import CompiledKernel
+from warplab.errors import KernelError, LaunchError, UnsupportedError
+from warplab.hardware import GPU, MAX_THREADS
+from warplab.hardware.gpus import Capability
+from warplab.numba_bridge.launches import Stage
+from warplab.ptx.parser import parse
+from warplab.runtime.backend import current
+from warplab.runtime.compile_targets import compile_for, target
+from warplab.runtime.device.call_site import add_calling_line
+from warplab.runtime.device.emulated import EmulatedDevice
+from warplab.runtime.device.kernel_call import KernelCall, geometry
+from warplab.runtime.device.staging import Staging, is_array
+from warplab.runtime.frontends.autotune_safety import may_accumulate, require_repeatable
+from warplab.runtime.recording import recorded_tuning
+from warplab.runtime.session import CannotMeasure
+from warplab.runtime.stride_warnings import Named, warn_of_ignored_layouts
+from warplab.runtime.timing.profiling import profile
+from warplab.triton_bridge.arguments import array_behind, scalar_bytes
+from warplab.triton_bridge.compiling import TritonBuild, parameters
+from warplab.triton_bridge.launches import (
+    Trial,
+    TritonCall,
+    catch_launches,
+    too_large,
+    why_unsupported,
+)
+from warplab.triton_bridge.source import Unsuitable
+
+
+def install() -> None:
+    catch_launches(_Host())
+
+
+def _gpu() -> GPU:
+    """The one that launches are compiled for."""
+    session = current()
+    return session.watcher.gpu if session.watcher else session.gpu
+
+
+def _triton_launches() -> bool:
+    session = current()
+    return not session.device and not why_unsupported(session.gpu, is_real=True)
+
+
+def _build(call: TritonCall, gpu: GPU) -> TritonBuild:
+    try:
+        return call.build(target(gpu))
+    except (LaunchError, Unsuitable):
+        raise
+    except KernelError:
+        # This says so if a newer GPU is all that it needs.
+        compile_for(gpu, lambda capability: call.build(capability).kernel)
+        raise
+
+
+def _require_room(build: TritonBuild, gpu: GPU) -> None:
+    if build.shared_bytes > (limit := gpu.shared_per_block_kib * 1024):
+        raise too_large("shared memory", build.shared_bytes, limit)
+    if build.threads > MAX_THREADS:
+        raise too_large("threads", build.threads, MAX_THREADS)
+
+
+def _named(call: TritonCall, build: TritonBuild) -> list[tuple[str, Any]]:
+    return [(name, array_behind(value)) for name, _, value in parameters(build, call.bound)]
+
+
+def _warn_of_layouts(call: TritonCall, gpu: GPU) -> None:
+    def built() -> tuple[CompiledKernel, Named]:
+        build = _build(call, gpu)
+        return build.kernel, _named(call, build)
+
+    # A real GPU runs some kernels that the emulator cannot read.
+    with suppress(UnsupportedError):
+        warn_of_ignored_layouts(call.function, list(_leaves(call.bound.items())), built)
+
+
+def _leaves(arguments: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    for name, value in arguments:
+        if isinstance(value, tuple):
+            yield from _leaves((f"{name}[{at}]", item) for at, item in enumerate(value))
+        else:
+            yield name, array_behind(value)
+
+
+@dataclass(frozen=True)
+class _Request:
+    call: TritonCall
+    build: TritonBuild
+    grid: tuple[Any, ...]
+    stream = 0
+
+    @property
+    def name(self) -> str:
+        return self.call.name
+
+    @property
+    def block(self) -> int:
+        return self.build.threads
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.build.shared_bytes
+
+    @property
+    def max_dynamic_shared(self) -> int:
+        return self.build.shared_bytes
+
+    def compile(self, capability: Capability) -> CompiledKernel:
+        return self.call.build(capability).kernel
+
+    def pack(self, kernel: CompiledKernel, stage: Stage, after: list[Any]) -> list[bytes]:
+        slots = parse(kernel.build.ptx).functions[kernel.entry].parameters
+        given = parameters(self.build, self.call.bound)
+        addresses: dict[int, int] = {}
+        packed = []
+        for slot, (name, kind, value) in zip(slots, given, strict=True):
+            if is_array(value := array_behind(value)):
+                # An array that is passed twice is placed once, so that a kernel can work in place.
+                if id(value) not in addresses:
+                    addresses[id(value)] = stage(value, name)[0]
+                value = addresses[id(value)]
+            packed.append(scalar_bytes(name, kind, value, slot.size))
+        return packed
+
+    def run_on_gpu(self, grid: Sequence[int], block: Sequence[int]) -> None:
+        if _triton_launches():
+            self.call.run_on_gpu()
+        else:
+            _stand_in_for_gpu(self.call, self.grid)
+
+
+def _stand_in_for_gpu(call: TritonCall, grid: tuple[Any, ...]) -> None:
+    """Emulate it on copies of the real GPU's arrays, and write the results back to those."""
+    session = current()
+    if session.is_measuring:
+        raise CannotMeasure(why_unsupported(session.gpu, is_real=True))
+    request, device = _Request(call, _build(call, session.gpu), grid), EmulatedDevice(session.gpu)
+    staging, kernel = Staging(device, 0, mirrors=True), request.build.kernel
+    arguments = tuple(request.pack(kernel, staging, []))
+    sides = geometry(call.name, grid, request.block)
+    device.launch(KernelCall(kernel, *sides, request.shared_bytes, arguments, staging.arrays))
+    staging.update_tensors()
+    staging.update_gpu()
+    staging.copy_back()
+
+
+class _Rehearsal(EmulatedDevice):
+    def launch(self, call: KernelCall) -> None:
+        pass
+
+
+class _Host:
+    def launch(self, call: TritonCall) -> Any:
+        session, gpu = current(), _gpu()
+        try:
+            if not call.only_compiles:
+                _warn_of_layouts(call, gpu)
+            if not session.watcher and _triton_launches():
+                return call.run_on_gpu()
+            build = _build(call, gpu)
+            if call.only_compiles:
+                return build.original
+            grid = call.sides()
+            _require_room(build, gpu)
+        except LaunchError as error:
+            add_calling_line(error)
+            raise
+        if not (_triton_launches() and session.watcher and session.watcher.also_on_gpu):
+            call.run_hooks()
+        # As in Triton, an empty grid is no error.
+        if 0 not in grid:
+            session.launch(_Request(call, build, grid))
+        return build.original
+
+    def check_trial(self, call: TritonCall, restored: Collection[str]) -> None:
+        session, gpu = current(), _gpu()
+        try:
+            build, grid = _build(call, gpu), call.sides()
+            if 0 in grid or not may_accumulate(build.kernel, _named(call, build)):
+                return
+            device = EmulatedDevice(gpu, session.device.memory if session.device else None)
+            staging = Staging(device, 0, mirrors=not session.device)
+            request = _Request(call, build, grid)
+            arguments = tuple(request.pack(build.kernel, staging, []))
+            sides = geometry(call.name, grid, build.threads)
+        except KernelError:
+            return  # the launch reports it, unless only the emulator lacks something
+        names = (name for name, _ in _named(call, build))
+        given = zip(names, arguments, strict=True)
+        addresses = [int.from_bytes(at, "little") for name, at in given if name in restored]
+        trial = KernelCall(build.kernel, *sides, build.shared_bytes, arguments, staging.arrays)
+        try:
+            require_repeatable(trial, device.memory, addresses)
+        except LaunchError as error:
+            add_calling_line(error)
+            raise
+
+    def tuning_key(self) -> Hashable | None:
+        if _triton_launches() and _gpu() == current().gpu:
+            return None
+        return repr(_gpu())
+
+    def own_choices(self, tuner: object) -> dict[Any, Any] | None:
+        tuning = recorded_tuning()
+        return tuning.choices.setdefault(tuner, {}) if tuning else None
+
+    def stopwatch(self, measure: Callable[[Trial], float]) -> Callable[[Trial], float]:
+        session, gpu, fitted = current(), _gpu(), list[Trial]()
+        memory = session.device.memory if session.device else None
+        tuning, numbers = recorded_tuning(), itertools.count()
+
+        def on_gpu(trial: Trial) -> float:
+            with patch.object(session, "watcher", None):
+                return measure(trial)
+
+        def predicted(trial: Trial) -> float:
+            # Another device, so that no trial reaches the clock or the L2 of the one in use.
+            with session.using(EmulatedDevice(gpu, memory)) if memory else nullcontext():
+                return profile(trial, gpu=gpu, sample=True).predicted.seconds
+
+        def as_wanted(trial: Trial) -> float:
+            """Nothing is timed for a recording. It names the configuration that it wants."""
+            assert tuning
+            number = next(numbers)
+            tuning.configurations = max(tuning.configurations, number + 1)
+            if fitted and number != tuning.wanted:
+                return math.inf
+            with session.using(_Rehearsal(gpu, memory)):
+                trial()
+            fitted.append(trial)
+            return 0 if number == tuning.wanted else 1
+
+        if self.tuning_key() is None:
+            return on_gpu
+        return as_wanted if tuning else predicted

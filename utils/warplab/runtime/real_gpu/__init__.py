@@ -1,0 +1,1 @@
+"""The machine's own GPU: whether it works, and its clock."""

@@ -1,0 +1,1 @@
+"""What a recording does not show, and replays of part of one."""

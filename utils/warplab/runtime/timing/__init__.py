@@ -1,0 +1,1 @@
+"""Times and profiles of a function, measured or predicted."""

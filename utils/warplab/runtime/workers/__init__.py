@@ -1,0 +1,1 @@
+"""Several processes that stand for several GPUs."""

@@ -1,0 +1,91 @@
+"""What the pictures of one warp's request have in common."""
+
+import re
+
+from warplab.emulator.checks.bounds import VERBS
+from warplab.emulator.launch import coordinates
+from warplab.model.counters import Request
+from warplab.runtime.device.emulation import LaunchProfile
+from warplab.runtime.timing.profiling import Profile
+from warplab.views.drawing.canvas import GREY, LETTER_WIDTH, MARGIN, MONO, PAPER, Canvas, shortened
+from warplab.views.profiles.selection import chosen_launches, listed
+
+
+def costliest(
+    profile: Profile, space: str, array: str | None, line: int | None, launch: int | str | None
+) -> tuple[Request, LaunchProfile]:
+    found = [
+        (request, each)
+        for each in chosen_launches(profile, launch)
+        for request in each.work.requests
+        if request.space == space
+    ]
+    chosen = [pair for pair in found if array in (None, pair[0].example.array.name)]
+    if not chosen:
+        names = listed(sorted({request.example.array.name for request, _ in found}))
+        wanted = f"a {space} array called {array!r}" if array else f"{space} memory"
+        raise ValueError(f"No kernel here uses {wanted}. The {space} arrays: {names}.")
+    if line is not None:
+        numbers = sorted({request.line.number for request, _ in chosen if request.line})
+        if line not in numbers:
+            used = array or f"{space} memory"
+            raise ValueError(f"Line {line!r} does not use {used}. These do: {listed(numbers)}.")
+        chosen = [pair for pair in chosen if pair[0].line and pair[0].line.number == line]
+    return max(chosen, key=lambda pair: pair[0].cost)
+
+
+def start_picture(
+    canvas: Canvas, request: Request, launch: LaunchProfile, cost: str
+) -> tuple[str, float]:
+    """Write the title and the source line. Gives the title, and the top of the first row."""
+    example = request.example
+    title = (
+        f"Warp {example.warp} of block {coordinates(example.block, launch.grid)}"
+        f" {VERBS[request.kind]} {example.array.name}: {cost}"
+    )
+    y = canvas.paragraph(22, title, 15) + 3
+    if request.line:
+        source = f"line {request.line.number}: {launch.kernel.source.text(request.line).strip()}"
+        canvas.text(MARGIN, y, shortened(source, 116), 12, GREY, font=MONO)
+    return title, y + 46
+
+
+def average_note(request: Request, launch: LaunchProfile, drawn: int) -> list[str]:
+    """The first request need not be typical of its line."""
+    amounts, prefix = launch.work.lines[request.line], f"{request.space}_{request.kind}"
+    unit = "sectors" if request.space == "global" else "wavefronts"
+    average = amounts.get(f"{prefix}_{unit}", 0) / (amounts.get(f"{prefix}_requests") or 1)
+    arrays = {
+        other.example.array
+        for other in launch.work.requests
+        if (other.line, other.space, other.kind) == (request.line, request.space, request.kind)
+    }
+    if len(arrays) > 1 or not average or abs(average - drawn) < 0.05:
+        return []
+    return [
+        f"Over the whole launch, this line's {request.space} {request.kind}s take"
+        f" {average:.1f} {unit} on average."
+    ]
+
+
+def draw_row_label(canvas: Canvas, right: float, y: float, label: str) -> None:
+    label = label if len(label) <= 22 else "…" + label[-21:]
+    size = min(11, (right - 4) / LETTER_WIDTH[MONO] / len(label))
+    canvas.text(right, y, label, size, anchor="end", font=MONO)
+
+
+def draw_lanes(canvas: Canvas, x: float, y: float, width: float, lanes: list[int]) -> None:
+    """Name them in a box that starts at `x`, on two lines if one would be too small to read."""
+    label = _lanes_label(lanes)
+    size = min(11, 1.55 * width / len(label))
+    if size >= 10 or len(lanes) == 1:
+        canvas.text(x + width / 2, y, label, size, PAPER, "middle")
+    else:
+        for words, shift in zip(re.split(r"(?<=[,–])", label), (-4.3, 4.3), strict=False):
+            canvas.text(x + width / 2, y + shift, words, 9, PAPER, "middle")
+
+
+def _lanes_label(lanes: list[int]) -> str:
+    if len(lanes) > 2 and lanes == list(range(lanes[0], lanes[-1] + 1)):
+        return f"{lanes[0]}–{lanes[-1]}"
+    return ",".join(map(str, lanes)) if len(lanes) <= 2 else f"{lanes[0]},…"

@@ -1,0 +1,107 @@
+"""One warp's request, drawn over the sectors that it makes the GPU move."""
+
+from collections import defaultdict
+
+from warplab.emulator.counters.coalescing import SECTOR_BYTES
+from warplab.emulator.counters.counts import WarpRequest
+from warplab.model.counters import Request
+from warplab.runtime.device.emulation import LaunchProfile
+from warplab.runtime.timing.profiling import Profile
+from warplab.views.drawing.canvas import (
+    BLUE,
+    GREY,
+    PALE_ORANGE,
+    PAPER,
+    RULE,
+    Canvas,
+    Picture,
+    counted,
+)
+from warplab.views.profiles.requests import (
+    average_note,
+    costliest,
+    draw_lanes,
+    draw_row_label,
+    start_picture,
+)
+
+LINE_BYTES = 128
+LEFT, BYTE_WIDTH, ROW_HEIGHT, SECTOR_GAP = 118, 5.75, 22, 6
+
+
+def warp_picture(
+    profile: Profile,
+    array: str | None = None,
+    *,
+    line: int | None = None,
+    launch: int | str | None = None,
+) -> Picture:
+    """The first warp to run the costliest global access, of those to `array` and on `line`."""
+    return _draw(*costliest(profile, "global", array, line, launch))
+
+
+def _x(byte: int) -> float:
+    return LEFT + byte * BYTE_WIDTH + byte // SECTOR_BYTES * SECTOR_GAP
+
+
+def _draw(request: Request, launch: LaunchProfile) -> Picture:
+    example = request.example
+    lanes_at: dict[int, list[int]] = defaultdict(list)
+    for lane, offset in enumerate(example.offsets):
+        if offset >= 0:
+            lanes_at[offset].append(lane)
+    sectors = {offset // SECTOR_BYTES for offset in lanes_at}
+    lines = sorted({offset // LINE_BYTES for offset in lanes_at})
+    wanted, moved = len(lanes_at) * example.size, len(sectors) * SECTOR_BYTES
+
+    canvas = Canvas()
+    cost = f"{counted(len(sectors), 'sector')}, {moved} bytes moved for {wanted} wanted"
+    title, top = start_picture(canvas, request, launch, cost)
+    for byte in range(0, LINE_BYTES, SECTOR_BYTES):
+        canvas.text(_x(byte), top - 12, f"+{byte} bytes", 11, GREY)
+
+    text_rows = []
+    for row, line in enumerate(lines):
+        start, y = line * LINE_BYTES, top + row * ROW_HEIGHT
+        # A view may begin in the middle of these 128 bytes.
+        early = example.array_start - start
+        label = example.array.element_at(max(0, -early)) + f" − {early} B" * (early > 0)
+        draw_row_label(canvas, LEFT - 8, y + 9, label)
+        cells = _draw_line(canvas, example, lanes_at, sectors, start, y)
+        text_rows.append(f"{label:>16}  {cells}")
+
+    bottom = top + len(lines) * ROW_HEIGHT + 16
+    legend = [
+        (BLUE, "wanted, by these lanes"),
+        (PALE_ORANGE, f"moved for nobody: {moved - wanted} bytes"),
+        (PAPER, "not moved"),
+    ]
+    canvas.legend(LEFT, bottom, legend)
+    text_rows.append(f"# wanted   - {legend[1][1]}   . not moved")
+    notes = average_note(request, launch, len(sectors))
+    return canvas.finish(bottom + 24, title, "\n".join(text_rows), notes)
+
+
+def _draw_line(
+    canvas: Canvas,
+    example: WarpRequest,
+    lanes_at: dict[int, list[int]],
+    sectors: set[int],
+    start: int,
+    y: float,
+) -> str:
+    """Draw 128 bytes, and give them as text too."""
+    size, height, text = example.size, ROW_HEIGHT - 4, ""
+    for byte in range(0, LINE_BYTES, size):
+        lanes, is_moved = lanes_at.get(start + byte), (start + byte) // SECTOR_BYTES in sectors
+        fill = BLUE if lanes else PALE_ORANGE if is_moved else PAPER
+        canvas.box(_x(byte), y, size * BYTE_WIDTH, height, fill, PAPER if is_moved else RULE, 0.6)
+        if lanes and size >= 2:
+            named = lanes if size >= 4 else lanes[:1]
+            draw_lanes(canvas, _x(byte), y + 9, size * BYTE_WIDTH, named)
+        text += " " * (byte > 0 and byte % SECTOR_BYTES == 0)
+        text += "#" if lanes else "-" if is_moved else "."
+    for byte in range(0, LINE_BYTES, SECTOR_BYTES):
+        if (start + byte) // SECTOR_BYTES in sectors:
+            canvas.box(_x(byte), y, SECTOR_BYTES * BYTE_WIDTH, height, stroke=GREY)
+    return text

@@ -1,0 +1,42 @@
+"""Which cells of a result are right, wrong or never written."""
+
+from itertools import groupby
+
+import numpy as np
+
+from warplab.views.drawing.canvas import GREY, INK, ORANGE, SKY, Canvas, Picture
+
+MAX_WIDTH, MAX_HEIGHT, MAX_CELLS = 480, 200, 160
+_STATES = [(SKY, "right"), (ORANGE, "wrong"), (INK, "never written")]
+
+
+def mistake_picture(name: str, wrong: np.ndarray, unwritten: np.ndarray) -> Picture:
+    states = np.atleast_2d(np.where(unwritten, 2, wrong.astype(int)))
+    states = states.reshape(-1, states.shape[-1])
+    rows, columns = states.shape
+    alt = (
+        f"{name}, {rows} by {columns}: {np.count_nonzero(states == 1):,} cells wrong and"
+        f" {np.count_nonzero(states == 2):,} never written."
+    )
+    # A large result is shrunk so that the worst state in each patch shows.
+    for axis, side in enumerate(states.shape):
+        states = np.maximum.reduceat(states, np.arange(0, side, -(-side // MAX_CELLS)), axis=axis)
+    scale = min(MAX_WIDTH / columns, MAX_HEIGHT / rows, 16)
+    width, height = max(columns * scale, 16), max(rows * scale, 16)
+    across, down = width / states.shape[1], height / states.shape[0]
+
+    canvas, left, top = Canvas(), 64, 26
+    y = 0
+    for row, repeats in groupby(states.tolist()):
+        x, tall = 0, len(list(repeats))
+        for state, run in groupby(row):
+            wide = len(list(run))
+            place = left + x * across, top + y * down, wide * across, tall * down
+            canvas.box(*place, _STATES[state][0])
+            x += wide
+        y += tall
+    canvas.box(left, top, width, height, stroke=GREY)
+    canvas.text(left, 12, f"{name}: {columns} columns", 12, GREY)
+    canvas.text(left - 6, top + 8, f"{rows} rows", 12, GREY, "end")
+    canvas.legend(left, top + height + 18, _STATES)
+    return canvas.picture(left + MAX_WIDTH + 16, top + height + 34, alt)
