@@ -10,7 +10,7 @@ import numpy as np
 from warplab.course.stubs import is_nothing, returns_nothing
 from warplab.course.value_exercise import TOLERANCE
 from warplab.course.verdict import Verdict, describe_exception, right_in
-from warplab.views.drawing.canvas import counted
+from warplab.wording import counted
 
 Case = tuple[Any, ...]
 

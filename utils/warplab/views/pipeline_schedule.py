@@ -12,8 +12,8 @@ from warplab.views.drawing.canvas import (
     WIDTH,
     Canvas,
     Picture,
-    counted,
 )
+from warplab.wording import counted
 
 _LEFT, _ROW, _LETTERS = 76, 28, 72
 

@@ -16,8 +16,8 @@ from warplab.views.drawing.canvas import (
     WIDTH,
     Canvas,
     Picture,
-    percent,
 )
+from warplab.wording import percent
 
 LEFT, RIGHT, HEIGHT, ROW = 90, WIDTH - 40, 240, 24
 COLOURS = (BLUE, ORANGE, GREEN)

@@ -14,8 +14,8 @@ from warplab.views.drawing.canvas import (
     SKY,
     Canvas,
     Picture,
-    percent,
 )
+from warplab.wording import percent
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -17,9 +17,8 @@ from warplab.views.drawing.canvas import (
     WIDTH,
     Canvas,
     Picture,
-    counted,
-    percent,
 )
+from warplab.wording import counted, percent
 
 LEFT, RIGHT, ROW, LETTERS = 160, WIDTH - 84, 26, 60
 MOST_STREAMS = 8

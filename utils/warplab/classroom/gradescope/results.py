@@ -6,7 +6,7 @@ from typing import Any
 from warplab.classroom.assignment import Assignment
 from warplab.classroom.records import Result, Submission
 from warplab.classroom.reports.grades import number
-from warplab.views.drawing.canvas import counted
+from warplab.wording import counted
 
 
 def typed_id(submission: Submission) -> str | None:

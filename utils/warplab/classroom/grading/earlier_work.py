@@ -14,7 +14,7 @@ from warplab.classroom.grading.results_folder import RECORD, STORE, last_rows, r
 from warplab.classroom.records import Submission
 from warplab.classroom.records_json import as_json, submission_from
 from warplab.classroom.sheets.reading import as_text
-from warplab.views.drawing.canvas import counted
+from warplab.wording import counted
 
 FORMAT_VERSION = 1
 _SYSTEMS = ("canvas", "moodle")

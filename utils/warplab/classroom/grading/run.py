@@ -21,7 +21,7 @@ from warplab.classroom.reports.returning import comment_on, write_feedback_zips
 from warplab.classroom.sandbox.bubblewrap import find_isolation, refusal
 from warplab.classroom.sandbox.models import fetch_models
 from warplab.classroom.submissions import find_submissions
-from warplab.views.drawing.canvas import counted
+from warplab.wording import counted
 
 FILLED_GRADEBOOK = "gradebook-filled.csv"
 MAX_LISTED = 20

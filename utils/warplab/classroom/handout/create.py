@@ -12,7 +12,7 @@ from warplab.classroom.settings import load_assignment
 from warplab.classroom.settings.labs import Lab, find_lab, read_text
 from warplab.classroom.settings.reading import FILE_NAME
 from warplab.classroom.settings.template import first_settings
-from warplab.views.drawing.canvas import counted
+from warplab.wording import counted
 from warplab.workspace.kinds import is_for_colab
 
 GPU_FILE = "gpu.toml"

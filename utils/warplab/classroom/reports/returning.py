@@ -12,7 +12,7 @@ from nbformat import v4
 from warplab.atomic_write import write_whole
 from warplab.classroom.gradebook.roster import Roster
 from warplab.classroom.reports.grades import Grade, number
-from warplab.views.drawing.canvas import counted
+from warplab.wording import counted
 
 _UPLOAD = {"canvas": "Re-Upload Submissions", "moodle": "Upload feedback files in a zip"}
 _PAGE = "feedback.html"

@@ -13,8 +13,9 @@ from warplab.classroom.reports.grades import Grade, number
 from warplab.classroom.reports.pages import listed, table, tag
 from warplab.course.verdict import Status
 from warplab.model.timing import format_seconds
-from warplab.views.drawing.canvas import BLUE, GREY, WIDTH, Canvas, Picture, counted
+from warplab.views.drawing.canvas import BLUE, GREY, WIDTH, Canvas, Picture
 from warplab.views.drawing.html import Html
+from warplab.wording import counted
 
 COMMONEST = 15
 LEADERS = 10

@@ -17,7 +17,7 @@ from warplab.classroom.reports.grades import Grade, grades_csv
 from warplab.classroom.reports.marks_file import MarksFile, read_marks, write_template
 from warplab.classroom.reports.pages import is_report, page_names, write_page
 from warplab.classroom.reports.summary import summary
-from warplab.views.drawing.canvas import counted
+from warplab.wording import counted
 
 FORMAT_VERSION = 1
 _MEMO = ".reports.json"

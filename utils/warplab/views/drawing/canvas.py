@@ -31,18 +31,6 @@ _HATCH = (
 )
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def percent(share: float) -> str:
-    return f"{share:.0%}" if share >= 0.005 or not share else "<1%"
-
-
-def shortened(text: str, letters: int) -> str:
-    return text if len(text) <= letters else text[: letters - 1] + "…"
-
-
 def _xml(words: object) -> str:
     return escape(re.sub(r"[\x00-\x1f]", " ", str(words)))
 

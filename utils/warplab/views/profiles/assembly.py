@@ -11,9 +11,10 @@ from warplab.ptx.program import SourceLine
 from warplab.runtime.device.emulation import LaunchProfile
 from warplab.runtime.timing.profiling import Profile
 from warplab.views.drawing import html as markup
-from warplab.views.drawing.canvas import BLUE, GREY, INK, MONO, PALE_GREY, SKY, percent, shortened
+from warplab.views.drawing.canvas import BLUE, GREY, INK, MONO, PALE_GREY, SKY
 from warplab.views.drawing.html import Html, Sheet
 from warplab.views.profiles.selection import launch_name, longest, require_line
+from warplab.wording import percent, shortened
 
 ROWS_A_LINE, ROWS_IN_VIEW, MAX_OPCODES, MAX_LETTERS = 8, 24, 12, 56
 HEADER = ("PTX", "runs in a warp", "SASS")

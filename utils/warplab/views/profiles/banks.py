@@ -9,8 +9,9 @@ from warplab.hardware import WARP_SIZE
 from warplab.model.counters import Request
 from warplab.runtime.device.emulation import LaunchProfile
 from warplab.runtime.timing.profiling import Profile
-from warplab.views.drawing.canvas import BLUE, GREY, PAPER, RED, RULE, Canvas, Picture, counted
+from warplab.views.drawing.canvas import BLUE, GREY, PAPER, RED, RULE, Canvas, Picture
 from warplab.views.profiles.requests import average_note, costliest, draw_lanes, start_picture
+from warplab.wording import counted
 
 LEFT, BANK_WIDTH, ROW_HEIGHT, PHASE_GAP = 118, 23.5, 20, 8
 

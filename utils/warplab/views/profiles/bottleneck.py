@@ -9,7 +9,7 @@ from warplab.model import prediction as model
 from warplab.model.counters import Amounts
 from warplab.ptx.program import SourceLine
 from warplab.runtime.device.emulation import LaunchProfile
-from warplab.views.drawing.canvas import counted, percent
+from warplab.wording import counted, percent
 
 NOTABLE = 1.5
 """How many times its least a cost must be to be worth naming."""

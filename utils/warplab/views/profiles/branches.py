@@ -22,11 +22,10 @@ from warplab.views.drawing.canvas import (
     WIDTH,
     Canvas,
     Picture,
-    percent,
-    shortened,
 )
 from warplab.views.profiles.selection import launch_name, listed, longest, require_line
 from warplab.views.profiles.source_lines import statements
+from warplab.wording import percent, shortened
 
 LANES_LEFT, LANE_WIDTH, ROW_HEIGHT, SOURCE_LETTERS = 476, 10, 17, 56
 ACTIVE, RIGHT = WIDTH - 58, WIDTH - 12

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from warplab.emulator.counters.trace import Sweep, TracedArray
 from warplab.ptx.source import ArrayLabel
-from warplab.views.drawing.canvas import counted
+from warplab.wording import counted
 
 Cells = NDArray[np.int64]
 """Positions in an array's row-major order, whatever its layout in memory; sorted, each once."""

@@ -25,7 +25,6 @@ from warplab.views.drawing.canvas import (
     SKY,
     Canvas,
     Picture,
-    shortened,
 )
 from warplab.views.profiles.cell_panels import (
     Colouring,
@@ -38,6 +37,7 @@ from warplab.views.profiles.cell_panels import (
 )
 from warplab.views.profiles.cell_sets import Cells, cells_used, describe
 from warplab.views.profiles.selection import launch_name, listed, longest
+from warplab.wording import shortened
 
 Position = int | Sequence[int]
 PANELS_ACROSS, PANEL_WIDTH, AXIS_WIDTH = 3, 288, 46

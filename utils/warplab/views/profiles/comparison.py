@@ -10,9 +10,10 @@ from warplab.model.timing import Timing, significant
 from warplab.runtime.device.emulation import LaunchProfile
 from warplab.runtime.timing.profiling import Profile
 from warplab.views.drawing import html as markup
-from warplab.views.drawing.canvas import BLUE, GREY, percent, shortened
+from warplab.views.drawing.canvas import BLUE, GREY
 from warplab.views.drawing.html import Sheet
 from warplab.views.profiles.selection import chosen_launches, launch_name, longest
+from warplab.wording import percent, shortened
 
 Choice = int | str | None
 LINES_SHOWN, MAX_LETTERS = 3, 90

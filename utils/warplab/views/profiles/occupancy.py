@@ -19,10 +19,9 @@ from warplab.views.drawing.canvas import (
     WIDTH,
     Canvas,
     Picture,
-    counted,
-    percent,
 )
 from warplab.views.profiles.selection import launch_name, longest
+from warplab.wording import counted, percent
 
 LEFT, BAR_WIDTH, ROW_HEIGHT = 130, 340, 24
 STRIP_WIDTH = WIDTH - LEFT - MARGIN

@@ -21,11 +21,10 @@ from warplab.views.drawing.canvas import (
     SANS,
     Canvas,
     Picture,
-    percent,
-    shortened,
 )
 from warplab.views.profiles.selection import launch_name, longest
 from warplab.views.profiles.times import measured_notes
+from warplab.wording import percent, shortened
 
 LEFT, PLOT_WIDTH, PLOT_HEIGHT, KEY_LEFT = 84, 590, 320, 692
 BAR_LEFT, BAR_WIDTH = 230, 470

@@ -3,19 +3,9 @@
 from warplab.model.timing import format_seconds
 from warplab.runtime.device.emulation import LaunchProfile
 from warplab.runtime.timing.profiling import Profile
-from warplab.views.drawing.canvas import (
-    BLUE,
-    GREY,
-    MARGIN,
-    ORANGE,
-    PALE_GREY,
-    Canvas,
-    Picture,
-    counted,
-    percent,
-    shortened,
-)
+from warplab.views.drawing.canvas import BLUE, GREY, MARGIN, ORANGE, PALE_GREY, Canvas, Picture
 from warplab.views.profiles.selection import launch_name, listed, longest
+from warplab.wording import counted, percent, shortened
 
 LEFT, BAR_WIDTH, ROW_HEIGHT = 230, 520, 22
 NANOSECOND = 1e-9

@@ -7,16 +7,7 @@ from warplab.emulator.counters.counts import WarpRequest
 from warplab.model.counters import Request
 from warplab.runtime.device.emulation import LaunchProfile
 from warplab.runtime.timing.profiling import Profile
-from warplab.views.drawing.canvas import (
-    BLUE,
-    GREY,
-    PALE_ORANGE,
-    PAPER,
-    RULE,
-    Canvas,
-    Picture,
-    counted,
-)
+from warplab.views.drawing.canvas import BLUE, GREY, PALE_ORANGE, PAPER, RULE, Canvas, Picture
 from warplab.views.profiles.requests import (
     average_note,
     costliest,
@@ -24,6 +15,7 @@ from warplab.views.profiles.requests import (
     draw_row_label,
     start_picture,
 )
+from warplab.wording import counted
 
 LINE_BYTES = 128
 LEFT, BYTE_WIDTH, ROW_HEIGHT, SECTOR_GAP = 118, 5.75, 22, 6

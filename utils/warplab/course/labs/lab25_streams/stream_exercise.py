@@ -24,7 +24,7 @@ from warplab.runtime.device.clock import SMS, TICKS_PER_SECOND, Span
 from warplab.runtime.device.emulated import EmulatedDevice
 from warplab.runtime.device.kernel_call import KernelCall, stream_number
 from warplab.runtime.timing.timed_call import TimedCall
-from warplab.views.drawing.canvas import counted
+from warplab.wording import counted
 
 MAGNIFICATION = 2**16
 SLACK = 1.1

@@ -1,0 +1,18 @@
+"""Numbers and names as messages and pictures write them."""
+
+
+def plural(count: float, noun: str) -> str:
+    """The noun in the form that goes with `count`."""
+    return noun if count == 1 else f"{noun}s"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {plural(count, noun)}"
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.005 or not share else "<1%"
+
+
+def shortened(text: str, letters: int) -> str:
+    return text if len(text) <= letters else text[: letters - 1] + "…"
