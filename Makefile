@@ -67,7 +67,7 @@ quick: $(DEV_READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile -m "not slow"
 
 test-lab: $(DEV_READY)
-	$(BIN)/python tests/lab_notebooks.py $(LABS)
+	PYTHONPATH=tests $(BIN)/python -m support.lab_notebooks $(LABS)
 	$(BIN)/pytest -q $(foreach lab,$(LABS),tests/labs/test_$(lab)_*.py)
 
 ladder: $(READY)
@@ -77,10 +77,10 @@ notebooks: $(DEV_READY)
 	$(BIN)/warplab notebooks
 
 expected: notebooks
-	$(BIN)/python tests/notebook_support.py $(LABS)
+	PYTHONPATH=tests $(BIN)/python -m support.notebooks $(LABS)
 
 grading-round: $(DEV_READY)
-	$(BIN)/python tests/grading_round.py $(LABS)
+	PYTHONPATH=tests $(BIN)/python tools/grading_round.py $(LABS)
 
 mutants: $(DEV_READY)
 	PYTHONPATH=tools $(BIN)/python -m mutants $(MUTANTS_FLAGS)

@@ -21,7 +21,7 @@ SLOW = (
     "model/test_published",
     "model/test_scores",
     "notebooks/",
-    "runtime/test_programs",
+    "runtime/frontends/test_unmodified",
     "runtime/test_workers",
     "test_command",
     "test_docs",

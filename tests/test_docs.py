@@ -8,8 +8,8 @@ import shutil
 import pytest
 
 import warplab as wl
-from manual_pages import PAGES, Page, commands_in
-from notebook_support import LABS, ROOT
+from support.manual_pages import PAGES, Page, commands_in
+from support.notebooks import LABS, ROOT
 from warplab import cli
 from warplab.course.checking import hints
 from warplab.model.counters import COUNTERS

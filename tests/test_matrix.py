@@ -14,7 +14,7 @@ from matrix.job import Job, program
 from matrix.lowest import at_lower_bound
 from matrix.notebooks import Run, faults
 from matrix.outcome import Failure, exit_status, table
-from notebook_support import LABS
+from support.notebooks import LABS
 
 
 def finished(lab, status="passed", **more):

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from notebook_support import ROOT
+from support.notebooks import ROOT
 
 SUITE = ROOT / "benchmarks/numba_suite"
 QUICK = [

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from pygments.token import Keyword, String
 
-from notebook_support import ROOT
 from site_builder import audit, labs, manual
 from site_builder.highlighting import PythonWithCuda
 from site_builder.outputs import Version
+from support.notebooks import ROOT
 from warplab.course.notebooks.source import LabSource
 
 SOURCE = """# %% [markdown]

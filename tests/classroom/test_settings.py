@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from notebook_support import ROOT
+from support.notebooks import ROOT
 from warplab.classroom.assignment import whole_labs
 from warplab.classroom.evidence import why_not_gradable
 from warplab.classroom.records import Notebook

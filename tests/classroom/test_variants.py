@@ -16,7 +16,7 @@ import pytest
 from numba import cuda
 
 import warplab as wl
-from notebook_support import ROOT
+from support.notebooks import ROOT
 from support.variant_answers import RUNG_MODULES, answer, answer_cell, lab_namespace
 from warplab.classroom.variants import (
     RUNG_VARIANTS,

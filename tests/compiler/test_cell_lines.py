@@ -10,7 +10,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 import warplab as wl
-from notebook_support import ROOT
+from support.notebooks import ROOT
 from warplab.compiler.cpp_places import Document, locate
 
 OPENING = 'extern "C" __global__ void k(float* y) {'

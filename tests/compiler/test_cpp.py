@@ -1,7 +1,7 @@
 import pytest
 
 import warplab as wl
-from fault_support import cpp, fault, run_cpp
+from support.faults import cpp, fault, run_cpp
 from warplab.compiler import toolkit
 from warplab.compiler.sass import disassemble
 from warplab.ptx.parser import parse

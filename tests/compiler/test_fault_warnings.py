@@ -3,7 +3,7 @@
 import pytest
 
 import warplab as wl
-from fault_support import cpp, run_cpp
+from support.faults import cpp, run_cpp
 
 UNRELATED = "__device__ int unused(int i) { if (i = 2) return i / 0; }"
 

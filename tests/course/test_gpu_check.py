@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 import warplab as wl
-from notebook_support import ROOT
+from support.notebooks import ROOT
 from warplab.cli import main
 
 OFFLINE = """

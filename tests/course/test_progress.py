@@ -12,8 +12,8 @@ from filelock import FileLock
 from nbclient import NotebookClient
 
 import warplab as wl
-from notebook_support import ROOT
 from support.colab_stand_in import pretend_to_be_colab
+from support.notebooks import ROOT
 from warplab.answers import cpp, tiled
 from warplab.course import ladder as ladder_module
 from warplab.course.catalogue import LABS

@@ -9,7 +9,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from jupyter_client.manager import start_new_kernel
 
 import warplab as wl
-from notebook_support import ROOT
+from support.notebooks import ROOT
 from support.shell import OPENING, open_notebook
 from warplab.definitions.cells import CellRun, defined_names
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import warplab as wl
-from support import matmuls
+from support.kernels import matmuls
 from warplab.emulator.counters import tracer
 
 GATHER = """extern "C" __global__ void gather(const float* x, const int* at, float* y, int turns) {

@@ -4,7 +4,7 @@ import pytest
 from numba import cuda
 
 import warplab as wl
-from notebook_support import LABS, ROOT
+from support.notebooks import LABS, ROOT
 from warplab.course.syllabus import SYLLABUS
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import warplab as wl
-from support.matmuls import blocks, changed
+from support.kernels.matmuls import blocks, changed
 
 TRANSPOSE = """
 extern "C" __global__ void mine(const float* X, float* Y, int m, int n) {

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import warplab as wl
-from support.matmuls import blocks, changed, cpp_kernel, launching, plain, tiled
+from support.kernels.matmuls import blocks, changed, cpp_kernel, launching, plain, tiled
 
 PAIRS = """
     int x = 2 * (blockIdx.x * 8 + threadIdx.x), y = 2 * (blockIdx.y * 8 + threadIdx.y);

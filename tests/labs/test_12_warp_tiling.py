@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import warplab as wl
-from support.matmuls import blocks, changed, cpp_kernel, launching, tiled
+from support.kernels.matmuls import blocks, changed, cpp_kernel, launching, tiled
 from warplab.answers.warp_tiled import PREFETCHING, build
 from warplab.course.catalogue import find_exercise
 

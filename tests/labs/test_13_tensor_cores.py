@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import warplab as wl
-from support.fed_matmuls import assert_verdict
+from support.kernels.fed_matmuls import assert_verdict
 
 SOURCE = r"""#include <mma.h>
 using namespace nvcuda::wmma;

@@ -3,7 +3,7 @@ import math
 import pytest
 
 import warplab as wl
-from support.fed_matmuls import assert_verdict, fed_matmul
+from support.kernels.fed_matmuls import assert_verdict, fed_matmul
 from warplab.answers import mma
 
 OVER = "right, but over budget"

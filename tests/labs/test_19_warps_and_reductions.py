@@ -3,7 +3,7 @@ import pytest
 from numba import cuda
 
 import warplab as wl
-from support.matmuls import blocks, changed
+from support.kernels.matmuls import blocks, changed
 
 TREE = """
 extern "C" __global__ void mine(const float* x, float* total, int n) {

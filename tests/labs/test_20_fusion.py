@@ -6,7 +6,7 @@ import torch
 import torch._inductor.config
 
 import warplab as wl
-from support.matmuls import changed
+from support.kernels.matmuls import changed
 from warplab.runtime.compiler_plan import NoPlan, compiler_plan
 
 # Unlike the lab's, these keep the row in shared memory.

@@ -6,7 +6,7 @@ import pytest
 from numba import cuda
 
 import warplab as wl
-from support.matmuls import blocks, changed
+from support.kernels.matmuls import blocks, changed
 from warplab.course.attention_exercise import memory_needed
 from warplab.course.labs.lab21_attention import problems
 

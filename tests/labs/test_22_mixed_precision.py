@@ -6,7 +6,7 @@ from numba import cuda
 from torch.utils.checkpoint import checkpoint
 
 import warplab as wl
-from support.matmuls import blocks, changed
+from support.kernels.matmuls import blocks, changed
 from warplab.course.tensor_memory import trace_memory
 
 CAST = """

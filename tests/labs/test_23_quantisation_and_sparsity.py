@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import warplab as wl
-from support.matmuls import changed
+from support.kernels.matmuls import changed
 from warplab.course import sparse_layouts
 
 WARP_A_ROW = """

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import warplab as wl
-from support.triton_kernels import matmul, matmul_kernel, scale_kernel, tl, triton
+from support.kernels.triton_kernels import matmul, matmul_kernel, scale_kernel, tl, triton
 
 
 @pytest.fixture(autouse=True)

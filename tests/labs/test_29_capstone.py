@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import warplab as wl
-from support.matmuls import changed
+from support.kernels.matmuls import changed
 from support.random_gpt2 import ENGINES, assert_agrees, lab, random_gpt2
 from warplab.course.gpt2 import reference_tokens, weights_of
 from warplab.course.labs.lab29_capstone.token_times import PRODUCTS

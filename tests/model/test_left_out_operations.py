@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import warplab as wl
-from support.small_kernels import use_gpu
+from support.kernels.small_kernels import use_gpu
 from warplab.course.checking.gains import _of_times
 from warplab.course.goal import Goal
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import warplab as wl
-from support.small_kernels import use_gpu
+from support.kernels.small_kernels import use_gpu
 from warplab.model.demand import L1
 from warplab.model.prediction import DRAM
 

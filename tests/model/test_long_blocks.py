@@ -5,8 +5,8 @@ import pytest
 from numba import cuda
 
 import warplab as wl
-from support.matmuls import tiled
-from support.small_kernels import use_gpu
+from support.kernels.matmuls import tiled
+from support.kernels.small_kernels import use_gpu
 from warplab.emulator.partial_runs import pilot_runs
 from warplab.model.prediction import LONG_BLOCKS
 

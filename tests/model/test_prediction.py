@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from support.timed_kernels import ELEMENTS, bench, profile, repeat
+from support.kernels.timed_kernels import ELEMENTS, bench, profile, repeat
 from warplab.hardware import GPUS
 from warplab.model.timing import Timing
 

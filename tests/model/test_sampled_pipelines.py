@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import warplab as wl
-from fault_support import cpp
-from support.asynchronous import MACROS
+from support.faults import cpp
+from support.kernels.asynchronous import MACROS
 from warplab.emulator.scheduler import loop_skipping
 
 START = """__shared__ __align__(128) int ring[2][64]; __shared__ Barrier full[2], empty[2];

@@ -5,7 +5,7 @@ import pytest
 from numba import cuda
 
 import warplab as wl
-from support.matmuls import tiled, wmma
+from support.kernels.matmuls import tiled, wmma
 from warplab.emulator.scheduler import loop_skipping
 
 SIDE = 701

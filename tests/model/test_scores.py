@@ -4,9 +4,9 @@ from dataclasses import asdict, replace
 
 import pytest
 
-from notebook_support import ROOT
 from published import report, scoring
 from published.ladders import LADDERS
+from support.notebooks import ROOT
 from warplab.model.constants import FITTED
 
 

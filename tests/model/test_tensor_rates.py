@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import warplab as wl
-from fault_support import fault
-from support.small_kernels import use_gpu
-from support.tensor_forms import ORDERED, Form, random_words, warpgroup_kernel
+from support.faults import fault
+from support.kernels.small_kernels import use_gpu
+from support.kernels.tensor_forms import ORDERED, Form, random_words, warpgroup_kernel
 from warplab.model.demand import TENSOR
 
 BLOCKS, THREADS = 216, 128

@@ -5,7 +5,7 @@ import copy
 import nbformat
 import pytest
 
-from notebook_support import (
+from support.notebooks import (
     LABS,
     ROOT,
     SIZE,

@@ -5,7 +5,7 @@ import re
 import nbformat
 import pytest
 
-from notebook_support import (
+from support.notebooks import (
     EXPECTED,
     LABS,
     ROOT,

@@ -6,7 +6,7 @@ import pytest
 from numba import cuda
 
 import warplab as wl
-from fault_support import fault
+from support.faults import fault
 from warplab.course.kernel_exercise import KernelExercise
 from warplab.course.problems import Problem
 from warplab.runtime.recording import ArraySpec

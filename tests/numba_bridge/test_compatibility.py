@@ -14,7 +14,7 @@ from numba.cuda.cudadrv.driver import CudaAPIError
 from numba.cuda.memory_management import rtsys
 
 import warplab as wl
-from fault_support import fault, run_cpp
+from support.faults import fault, run_cpp
 from warplab.numba_bridge.compatibility import as_driver_error, unmodified_program
 
 

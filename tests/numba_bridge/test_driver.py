@@ -5,7 +5,7 @@ import pytest
 from numba import cuda
 
 import warplab as wl
-from fault_support import fault
+from support.faults import fault
 
 
 @cuda.jit

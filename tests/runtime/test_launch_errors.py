@@ -3,7 +3,7 @@ import pytest
 from numba import cuda
 
 import warplab as wl
-from fault_support import cpp, fault, run_cpp
+from support.faults import cpp, fault, run_cpp
 
 
 @cuda.jit

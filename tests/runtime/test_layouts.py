@@ -5,7 +5,7 @@ import pytest
 from numba import cuda
 
 import warplab as wl
-from fault_support import cpp, fault
+from support.faults import cpp, fault
 from support.stubbed_gpu import gpu_array, stubbed_gpu
 from warplab.runtime.recording import ArraySpec, record
 

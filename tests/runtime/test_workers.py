@@ -13,7 +13,7 @@ import torch.distributed as dist
 from jupyter_client.manager import start_new_kernel
 
 import warplab as wl
-from notebook_support import ROOT
+from support.notebooks import ROOT
 
 
 def is_running(process):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import warplab as wl
-from fault_support import cpp, fault
-from support.asynchronous import MACROS, run
+from support.faults import cpp, fault
+from support.kernels.asynchronous import MACROS, run
 
 ONCE = """__shared__ __align__(16) int tile[256];
     COPY(&tile[4 * t], &x[4 * t], 16);

@@ -5,7 +5,7 @@ import pytest
 from numba import cuda
 
 import warplab as wl
-from fault_support import cpp, fault, run_cpp
+from support.faults import cpp, fault, run_cpp
 from warplab.emulator.instructions import cas_loops
 from warplab.emulator.scheduler.scheduler import Scheduler
 

@@ -5,7 +5,7 @@ import pytest
 from numba import cuda
 
 import warplab as wl
-from fault_support import cpp, fault
+from support.faults import cpp, fault
 from warplab.emulator.launch import MAX_BATCH_BLOCKS
 
 BARRIER = """

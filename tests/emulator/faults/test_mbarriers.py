@@ -3,8 +3,8 @@
 import pytest
 
 import warplab as wl
-from fault_support import fault
-from support.asynchronous import run
+from support.faults import fault
+from support.kernels.asynchronous import run
 
 # Warp 0 fills two stages in turn, and warps 1 and 2 add them up.
 RING = """__shared__ int ring[2][32]; __shared__ Barrier full[2], empty[2];

@@ -3,8 +3,8 @@ import pytest
 from numba import cuda, int32
 
 import warplab as wl
-from fault_support import fault, run_cpp
-from support.small_kernels import run
+from support.faults import fault, run_cpp
+from support.kernels.small_kernels import run
 from warplab.emulator.happens_before.same_value_writes import MAX_KEPT, Echoes
 from warplab.emulator.launch import MAX_BATCH_BLOCKS
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import warplab as wl
-from fault_support import cpp, fault, run_cpp
+from support.faults import cpp, fault, run_cpp
 from warplab.emulator import time_limit
 
 TICK = 0.01

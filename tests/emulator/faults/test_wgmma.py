@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import warplab as wl
-from fault_support import fault
-from support.small_kernels import use_gpu
+from support.faults import fault
+from support.kernels.small_kernels import use_gpu
 
 SOURCE = r"""
 #define FENCE asm volatile("wgmma.fence.sync.aligned;" ::: "memory")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import warplab as wl
-from support.small_kernels import BFLOAT16, C_TYPES, run, use_gpu
+from support.kernels.small_kernels import BFLOAT16, C_TYPES, run, use_gpu
 
 THREADS, CELLS = 160, 2
 WHOLE = ["i4", "u4", "u8"]

@@ -7,8 +7,8 @@ import pytest
 from numba import cuda
 
 import warplab as wl
-from fault_support import cpp, fault
-from support.tma_kernels import PRELUDE, copy_boxes, numbered, on_hopper
+from support.faults import cpp, fault
+from support.kernels.tma_kernels import PRELUDE, copy_boxes, numbered, on_hopper
 from warplab.runtime.recording import ArraySpec, Replay, record
 
 MARGIN = 16

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support.exact_rounding import MODES, rounded
-from support.small_kernels import (
+from support.kernels.small_kernels import (
     BFLOAT16,
     assert_all_identical,
     inline_ptx,

@@ -8,7 +8,7 @@ import pytest
 from numba import cuda
 
 from support.exact_rounding import MODES, rounded, square_root
-from support.small_kernels import (
+from support.kernels.small_kernels import (
     BFLOAT16,
     assert_all_identical,
     assert_identical,

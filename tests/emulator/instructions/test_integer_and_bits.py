@@ -4,7 +4,13 @@ import numpy as np
 import pytest
 
 import warplab as wl
-from support.small_kernels import assert_all_identical, inline_ptx, random_integers, run, use_gpu
+from support.kernels.small_kernels import (
+    assert_all_identical,
+    inline_ptx,
+    random_integers,
+    run,
+    use_gpu,
+)
 
 COUNT = 256
 

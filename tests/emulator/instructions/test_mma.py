@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import warplab as wl
-from support.small_kernels import BFLOAT16, run, use_gpu
+from support.kernels.small_kernels import BFLOAT16, run, use_gpu
 
 GROUP, PLACE = np.divmod(np.arange(32), 4)
 

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from support.small_kernels import assert_all_identical, evaluate, inline_ptx, use_gpu
+from support.kernels.small_kernels import assert_all_identical, evaluate, inline_ptx, use_gpu
 
 FORMATS = {"E4M3": ml_dtypes.float8_e4m3fn, "E5M2": ml_dtypes.float8_e5m2}
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import warplab as wl
-from support.small_kernels import assert_all_identical, evaluate, run, use_gpu
+from support.kernels.small_kernels import assert_all_identical, evaluate, run, use_gpu
 
 X = np.random.default_rng(0).integers(-9, 9, 128, dtype=np.int32)
 T = np.arange(len(X))

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import warplab as wl
-from support.small_kernels import BFLOAT16, run, use_gpu
+from support.kernels.small_kernels import BFLOAT16, run, use_gpu
 from warplab.compiler.sass import disassemble
 from warplab.emulator.instructions.tensor_cores.fragments import fragment
 from warplab.ptx.parser import parse

@@ -8,8 +8,8 @@ import subprocess
 import numpy as np
 import pytest
 
-from support import random_programs
-from support.small_kernels import (
+from support.kernels import random_programs
+from support.kernels.small_kernels import (
     C_TYPES,
     assert_identical,
     evaluate,

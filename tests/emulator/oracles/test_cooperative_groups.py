@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import warplab as wl
-from support.small_kernels import use_gpu
+from support.kernels.small_kernels import use_gpu
 
 THREADS = 128
 PRELUDE = """

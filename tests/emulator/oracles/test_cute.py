@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support.bare_ptx import run_ptx
-from support.small_kernels import BFLOAT16, use_gpu
-from support.tensor_forms import DENSE, bits_of, unpacked
+from support.kernels.bare_ptx import run_ptx
+from support.kernels.small_kernels import BFLOAT16, use_gpu
+from support.kernels.tensor_forms import DENSE, bits_of, unpacked
 from warplab.compiler.cache import cached_text
 from warplab.compiler.nvidia import cpp_to_ptx
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import warplab as wl
-from support.small_kernels import assert_all_identical, evaluate, run
+from support.kernels.small_kernels import assert_all_identical, evaluate, run
 
 T = np.arange(96, dtype=np.int32)
 

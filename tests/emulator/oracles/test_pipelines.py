@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import warplab as wl
-from support.bare_ptx import run_ptx
+from support.kernels.bare_ptx import run_ptx
 from warplab.compiler.cache import cached_text
 from warplab.compiler.nvidia import cpp_to_ptx
 

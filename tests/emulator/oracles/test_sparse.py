@@ -6,9 +6,9 @@ import torch
 from torch.sparse._semi_structured_conversions import sparse_semi_structured_from_dense_cutlass
 
 import warplab as wl
-from fault_support import fault
-from support.small_kernels import use_gpu
-from support.tensor_forms import DTYPES, ORDERED, SPARSE, Form, bits_of, unpacked
+from support.faults import fault
+from support.kernels.small_kernels import use_gpu
+from support.kernels.tensor_forms import DTYPES, ORDERED, SPARSE, Form, bits_of, unpacked
 
 GROUP, MEMBER = np.divmod(np.arange(32)[:, None], 4)
 HALVES = Form("m16n8k32", "f32.f16.f16", ORDERED)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import warplab as wl
-from support.small_kernels import BFLOAT16
-from support.triton_ptx import Descriptor, run_triton, triton
+from support.kernels.small_kernels import BFLOAT16
+from support.kernels.triton_ptx import Descriptor, run_triton, triton
 
 tl = triton.language
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support.triton_ptx import Descriptor, run_triton, triton
+from support.kernels.triton_ptx import Descriptor, run_triton, triton
 
 tl = triton.language
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import warplab as wl
-from support.triton_ptx import Descriptor, run_triton, triton
+from support.kernels.triton_ptx import Descriptor, run_triton, triton
 
 tl = triton.language
 SIDE, DEPTH = 64, 448
