@@ -6,7 +6,7 @@ from jupyter_client.manager import start_new_kernel
 SETUP = r'''
 import numpy as np, warplab as wl
 from numba import cuda
-from warplab.runtime import emulation
+from warplab.runtime.device import emulation
 
 wl.setup(backend="emulator")
 emulation.PROGRESS_AFTER_SECONDS = 0.2
