@@ -1,4 +1,4 @@
-"""The manual is true of the product. docs/architecture.md says what a page must do to pass."""
+"""The manual is true of the product. CONTRIBUTING.md says what a page must do to pass."""
 
 import doctest
 import re

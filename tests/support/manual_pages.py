@@ -1,4 +1,4 @@
-"""Read the README and docs/: their examples, commands, links and headings."""
+"""Read the README, CONTRIBUTING.md and docs/: their examples, commands, links and headings."""
 
 import re
 import shlex
@@ -67,5 +67,5 @@ def commands_in(script):
                 yield shlex.split(found[1])
 
 
-_PATHS = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
-PAGES = [Page(path) for path in sorted(_PATHS, key=lambda path: (len(path.parts), path))]
+_MANUAL = sorted(ROOT.glob("docs/**/*.md"), key=lambda path: (len(path.parts), path))
+PAGES = [Page(path) for path in (ROOT / "README.md", ROOT / "CONTRIBUTING.md", *_MANUAL)]

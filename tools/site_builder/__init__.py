@@ -1,1 +1,1 @@
-"""Render the labs and the manual as a static site. docs/architecture.md describes it."""
+"""Render the labs and the manual as a static site. CONTRIBUTING.md describes it."""

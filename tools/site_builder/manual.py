@@ -36,7 +36,8 @@ def _pages_in(folder: str, pages: Path) -> list[str]:
 
 def _navigation(pages: Path) -> str:
     manual = dict.fromkeys([*(f"/docs/{name}" for name in _ORDER), *_pages_in("docs", pages)])
-    parts = [_contents([page for page in manual if (pages / f"{page[1:]}.md").exists()], "Manual")]
+    found = [page for page in manual if (pages / f"{page[1:]}.md").exists()]
+    parts = [_contents([*found, "/CONTRIBUTING"], "Manual")]
     for part, names in SYLLABUS.items():
         parts.append(_contents([f"/labs/{name}" for name in names], part))
     parts.append(_contents([*_pages_in("docs/reference", pages), "/solutions/index"], "Reference"))
@@ -47,8 +48,8 @@ def write_pages(root: Path, pages: Path) -> None:
     """In the checkout's own layout, so that the same links work in both."""
     shutil.copytree(root / "docs", pages / "docs", ignore=shutil.ignore_patterns(".*", "__*"))
     shutil.copy(root / "README.md", pages / "index.md")
-    for licence in root.glob("LICENSE"):
-        shutil.copy(licence, pages)
+    for path in (*root.glob("LICENSE"), *root.glob("CONTRIBUTING.md")):
+        shutil.copy(path, pages)
     endings = {
         "index.md": _navigation(pages),
         "docs/teaching.md": _contents(_pages_in("docs/teaching", pages)),

@@ -1,4 +1,4 @@
-"""Read a lab's one source file. docs/architecture.md gives the format."""
+"""Read a lab's one source file. CONTRIBUTING.md gives the format."""
 
 import re
 from dataclasses import dataclass
