@@ -7,7 +7,7 @@ from typing import Any
 
 from warplab.model.timing import format_seconds, significant
 from warplab.runtime.timing.timed_call import TimedCall
-from warplab.views.drawing import html as markup
+from warplab.views.drawing import html
 from warplab.views.drawing.canvas import GREEN, RED
 
 GOAL_GPU = "A100"
@@ -104,4 +104,4 @@ class Gain:
 
     def _repr_html_(self) -> str:
         colour, (title, *rest) = GREEN if self.is_met else RED, self._lines()
-        return markup.card(colour, markup.heading(title, colour), *map(markup.paragraph, rest))
+        return html.card(colour, html.heading(title, colour), *map(html.paragraph, rest))

@@ -13,7 +13,7 @@ from warplab.course.ladder import RUNGS
 from warplab.course.progress.drive import upload
 from warplab.course.progress.saving import progress_file
 from warplab.display import on_colab
-from warplab.views.drawing import html as markup
+from warplab.views.drawing import html
 from warplab.views.drawing.canvas import GREEN, GREY
 from warplab.views.ladder import Ladder, Result
 
@@ -59,13 +59,13 @@ class Summary:
         return ["exercise", "latest check"], [*self.statuses.items(), *goals], [0, 1]
 
     def __repr__(self) -> str:
-        return f"{self.title}\n{markup.text_table(*self._table())}"
+        return f"{self.title}\n{html.text_table(*self._table())}"
 
     def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, str], dict[str, Any]]:
         is_done = {status for _, status in self._table()[1]} <= {"passed", "met"}
         colour = GREEN if is_done else GREY
-        html = markup.card(colour, markup.heading(self.title, colour), markup.table(*self._table()))
-        return {"text/html": str(html)}, {"warplab": self.as_dict()}
+        card = html.card(colour, html.heading(self.title, colour), html.table(*self._table()))
+        return {"text/html": str(card)}, {"warplab": self.as_dict()}
 
 
 def summary(lab: str, ladder: Ladder | None = None) -> Summary:

@@ -8,7 +8,7 @@ from typing import Any, Literal, Protocol
 
 from warplab.errors import KernelError
 from warplab.ptx.source import LIBRARY_FOLDERS, quote_line
-from warplab.views.drawing import html as markup
+from warplab.views.drawing import html
 from warplab.views.drawing.canvas import GREEN, GREY, RED, Picture
 
 Answer = Callable[..., Any]
@@ -47,13 +47,13 @@ class Verdict:
 
     def _repr_html_(self) -> str:
         colour = COLOURS[self.status]
-        parts = [markup.heading(f"{self.exercise}: {self.status}", colour)]
-        parts += [markup.paragraph(reason) for reason in self.reasons]
+        parts = [html.heading(f"{self.exercise}: {self.status}", colour)]
+        parts += [html.paragraph(reason) for reason in self.reasons]
         if self.picture:
-            parts.append(markup.Html(self.picture._repr_html_()))
+            parts.append(html.Html(self.picture._repr_html_()))
         if colour == RED:
-            parts.append(markup.paragraph(f'For a hint, run wl.hint("{self.exercise}").', GREY))
-        return markup.card(colour, *parts)
+            parts.append(html.paragraph(f'For a hint, run wl.hint("{self.exercise}").', GREY))
+        return html.card(colour, *parts)
 
 
 class Exercise(Protocol):

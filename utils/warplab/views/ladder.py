@@ -9,7 +9,7 @@ from warplab.hardware.instructions import TENSOR_CORES
 from warplab.model.accuracy import MEDIAN_ERROR
 from warplab.model.timing import Timing, format_seconds, origin, significant
 from warplab.runtime.timing.cublas import Reference
-from warplab.views.drawing import html as markup
+from warplab.views.drawing import html
 from warplab.views.drawing.canvas import BLUE, GREY, INK, ORANGE, PAPER, RED, RULE, Picture
 
 if TYPE_CHECKING:
@@ -225,18 +225,18 @@ class Ladder:
         return [*references, *filter(None, [self.caveat]), *self._remarks(), *lacks, *self.notes]
 
     def __repr__(self) -> str:
-        table = markup.text_table(*self._cells())
+        table = html.text_table(*self._cells())
         return "\n".join([self.title, table, *self.refusal, *self._footnotes()])
 
     def _repr_html_(self) -> str:
-        notes = (markup.paragraph(note, GREY) for note in self._footnotes())
-        parts = [markup.heading(self.title), markup.table(*self._cells())]
+        notes = (html.paragraph(note, GREY) for note in self._footnotes())
+        parts = [html.heading(self.title), html.table(*self._cells())]
         if self.refusal:
             parts += [
-                markup.heading(self.refusal[0], RED),
-                *map(markup.paragraph, self.refusal[1:]),
+                html.heading(self.refusal[0], RED),
+                *map(html.paragraph, self.refusal[1:]),
             ]
-        return markup.card(RED if self.refusal else BLUE, *parts, *notes)
+        return html.card(RED if self.refusal else BLUE, *parts, *notes)
 
     def plot(self) -> Picture:
         import seaborn as sns

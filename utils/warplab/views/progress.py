@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from html import escape
 from itertools import groupby
 
 from warplab.model.timing import Timing
-from warplab.views.drawing import html as markup
+from warplab.views.drawing import html
 from warplab.views.drawing.canvas import BLUE, GREEN, GREY, RED
 
 _MARKS = {"passed": ("●", GREEN), "not started": ("○", GREY)}
@@ -84,27 +83,26 @@ class Progress:
             [lab.name, lab.title, "".join(mark for mark, _ in lab._marks), *lab._figures]
             for lab in self.labs
         ]
-        table = markup.text_table(self._header, rows, [0, 1, 2, 4])
+        table = html.text_table(self._header, rows, [0, 1, 2, 4])
         return "\n".join([self.title, self._next_step, table, self.note])
 
     def _repr_html_(self) -> str:
         rows: list[list[object]] = []
         for part, labs in groupby(self.labs, lambda lab: lab.part):
-            rows.append([markup.element("div", "font-weight:600;margin-top:5px", part), *[""] * 4])
+            rows.append([html.element("div", "font-weight:600;margin-top:5px", part), *[""] * 4])
             rows += [self._row(lab) for lab in labs]
         colour = BLUE if self.next_lab else GREEN
-        return markup.card(
+        return html.card(
             colour,
-            markup.heading(self.title, colour),
-            markup.paragraph(self._next_step),
-            markup.table(self._header, rows, [0, 1, 2, 4]),
-            markup.paragraph(f"● passed, ◐ tried, ○ not started. {self.note}", GREY),
+            html.heading(self.title, colour),
+            html.paragraph(self._next_step),
+            html.table(self._header, rows, [0, 1, 2, 4]),
+            html.paragraph(f"● passed, ◐ tried, ○ not started. {self.note}", GREY),
         )
 
     def _row(self, lab: LabProgress) -> list[object]:
-        name = escape(lab.name)
-        link = markup.Html(f'<a href="{name}.ipynb" style="color:{BLUE}">{name}</a>')
-        marks = (markup.element("span", f"color:{colour}", mark) for mark, colour in lab._marks)
+        link = html.tag("a", lab.name, href=f"{lab.name}.ipynb", style=f"color:{BLUE}")
+        marks = (html.element("span", f"color:{colour}", mark) for mark, colour in lab._marks)
         title = lab.title + " ← next" * (lab is self.next_lab)
-        exercises = markup.element("span", "letter-spacing:2px", *marks)
+        exercises = html.element("span", "letter-spacing:2px", *marks)
         return [link if self.has_links else lab.name, title, exercises, *lab._figures]

@@ -8,8 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from warplab.classroom.assignment import Assignment
 from warplab.classroom.evidence.dependencies import checks_in, globals_read
 from warplab.classroom.records import Result
-from warplab.classroom.reports.pages import tag
-from warplab.views.drawing.html import Html
+from warplab.views.drawing.html import Html, tag
 
 LONGEST_ANSWER, LONGEST_NOTEBOOK = 12_000, 100_000
 """In characters. Code past the second is not searched either."""

@@ -7,8 +7,8 @@ from warplab.classroom.reports.code import code_block
 from warplab.classroom.reports.feedback import Details, link
 from warplab.classroom.reports.grades import Grade, number
 from warplab.classroom.reports.markdown import written
-from warplab.classroom.reports.pages import listed, tag
-from warplab.views.drawing.html import Html
+from warplab.classroom.reports.pages import listed
+from warplab.views.drawing.html import Html, tag
 
 
 def explanations(

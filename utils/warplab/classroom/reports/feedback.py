@@ -11,10 +11,9 @@ from warplab.classroom.records import Mark, Notebook, Result
 from warplab.classroom.reports.code import answer_code, code_block, whole_code
 from warplab.classroom.reports.grades import Grade, number
 from warplab.classroom.reports.markdown import written
-from warplab.classroom.reports.pages import table, tag
 from warplab.course.verdict import Verdict
 from warplab.model.timing import format_seconds
-from warplab.views.drawing.html import Html
+from warplab.views.drawing.html import Html, page_table, tag
 
 _MOST_UNPLACED = 20
 
@@ -130,7 +129,7 @@ def feedback(grade: Grade, details: Details) -> Iterator[Html]:
         yield tag("p", tag("b", f"{result.outcome.capitalize()}. "), result.reason, kind="warning")
     if grade.manual.comment:
         yield tag("p", tag("b", "Your teacher writes: "), grade.manual.comment, kind="quoted")
-    yield table(["Part", "Outcome", "Points", "Out of"], _points_rows(grade), numbers=(2, 3))
+    yield page_table(["Part", "Outcome", "Points", "Out of"], _points_rows(grade), numbers=(2, 3))
 
     if details.notes:
         yield tag("h2", "While your notebook ran")

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from warplab.classroom.reports.code import code_block
 from warplab.classroom.reports.feedback import Details, link
 from warplab.classroom.reports.grades import Grade
-from warplab.classroom.reports.pages import listed, tag
-from warplab.views.drawing.html import Html
+from warplab.classroom.reports.pages import listed
+from warplab.views.drawing.html import Html, tag
 
 FILE_NAME = "identical.html"
 SHOWN = 6

@@ -5,8 +5,7 @@ import re
 from markdown_it import MarkdownIt
 from markdown_it.rules_inline import StateInline
 
-from warplab.classroom.reports.pages import tag
-from warplab.views.drawing.html import Html
+from warplab.views.drawing.html import Html, tag
 
 # As emphasis, the stars of 2*M*N would vanish from the answer.
 _ARITHMETIC = re.compile(r"\$\$?[^$\n]{1,300}\$\$?|(?<=[\w)\]])\*\*?(?=[\w(\[])")

@@ -10,11 +10,11 @@ from warplab.classroom.evidence.leaderboard import SIZE
 from warplab.classroom.reports import identical
 from warplab.classroom.reports.feedback import link
 from warplab.classroom.reports.grades import Grade, number
-from warplab.classroom.reports.pages import listed, table, tag
+from warplab.classroom.reports.pages import listed
 from warplab.course.verdict import Status
 from warplab.model.timing import format_seconds
 from warplab.views.drawing.canvas import BLUE, GREY, WIDTH, Canvas, Picture
-from warplab.views.drawing.html import Html
+from warplab.views.drawing.html import Html, page_table, tag
 from warplab.wording import counted
 
 COMMONEST = 15
@@ -62,7 +62,7 @@ def _attention(grades: Sequence[Grade], notices: Sequence[str]) -> Iterator[Html
     yield tag("h2", "Needs your attention")
     yield from (tag("p", notice, kind="warning") for notice in notices)
     if found := list(rows()):
-        yield table(["Student", "Status", "Reason", "File"], found)
+        yield page_table(["Student", "Status", "Reason", "File"], found)
     elif not notices:
         yield tag("p", "Nothing.")
 
@@ -101,7 +101,7 @@ def _distribution(assignment: Assignment, grades: Sequence[Grade]) -> Iterator[H
         return [name, number(assignment.points[name]), *(counts[status] for status in statuses)]
 
     header = ["Exercise", "Points", *map(str.capitalize, statuses)]
-    yield table(header, map(row, assignment.points), numbers=range(1, len(header)))
+    yield page_table(header, map(row, assignment.points), numbers=range(1, len(header)))
 
 
 def _mistakes(grades: Sequence[Grade]) -> Iterator[Html]:
@@ -117,9 +117,9 @@ def _mistakes(grades: Sequence[Grade]) -> Iterator[Html]:
     ranked = sorted(made.items(), key=lambda item: (-len(item[1]), item[0]))
     rows = [(len(who), name, mistake, _names(who)) for (name, mistake), who in ranked]
     header = ["Students", "Exercise", "Mistake", "Who"]
-    yield table(header, rows[:COMMONEST], numbers=[0])
+    yield page_table(header, rows[:COMMONEST], numbers=[0])
     if rest := rows[COMMONEST:]:
-        yield tag("details", tag("summary", f"{len(rest)} more"), table(header, rest, [0]))
+        yield tag("details", tag("summary", f"{len(rest)} more"), page_table(header, rest, [0]))
 
 
 def _leaderboard(assignment: Assignment, grades: Sequence[Grade]) -> Iterator[Html]:
@@ -160,9 +160,9 @@ def _ranking(name: str, entries: Sequence[tuple[float, Grade]], gpu: str) -> Ite
         row = [places.setdefault(time, position), link(grade), time]
         rows.append([*row, variant or "as in the course"] if any(variants) else row)
     header = ["Place", "Student", f"Predicted on the {gpu}", *["Variant"] * any(variants)]
-    yield table(header, rows[:LEADERS], numbers=(0, 2))
+    yield page_table(header, rows[:LEADERS], numbers=(0, 2))
     if rest := rows[LEADERS:]:
-        yield tag("details", tag("summary", f"{len(rest)} more"), table(header, rest, (0, 2)))
+        yield tag("details", tag("summary", f"{len(rest)} more"), page_table(header, rest, (0, 2)))
 
 
 def _identical(grades: Sequence[Grade], references: Mapping[str, str]) -> Iterator[Html]:
@@ -183,7 +183,7 @@ def _identical(grades: Sequence[Grade], references: Mapping[str, str]) -> Iterat
         code = tag("a", shown, href=f"{identical.FILE_NAME}#group-{place}")
         rows.append((name, " and ".join(others), statuses, _names(who), code))
     header = ["Exercise", "Identical to", "Outcome", "Who", "Code"]
-    yield table(header, rows) if rows else tag("p", "No answers match.")
+    yield page_table(header, rows) if rows else tag("p", "No answers match.")
     marks = (entry for grade in grades for entry in grade.result.marks.items())
     compiled = {name for name, mark in marks if mark.code_digest and mark.status != "not started"}
     if unknown := sorted(compiled - set(references)):
@@ -216,4 +216,4 @@ def summary(
     yield from _identical(grades, references)
     yield tag("h2", "Everybody")
     rows = ((link(grade), number(grade.score), grade.result.outcome) for grade in grades)
-    yield table(["Student", "Score", "Status"], rows, numbers=[1])
+    yield page_table(["Student", "Score", "Status"], rows, numbers=[1])

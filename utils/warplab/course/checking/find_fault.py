@@ -16,7 +16,7 @@ from warplab.runtime.backend import current
 from warplab.runtime.device.emulated import EmulatedDevice
 from warplab.runtime.device.staging import is_array
 from warplab.runtime.timing.profiling import require_function
-from warplab.views.drawing import html as markup
+from warplab.views.drawing import html
 from warplab.views.drawing.canvas import GREY, RED
 
 
@@ -36,7 +36,7 @@ class Finding:
 
     def _repr_html_(self) -> str:
         (title, text), colour = self._parts, RED if self.error else GREY
-        return markup.card(colour, markup.heading(title, colour), markup.paragraph(text))
+        return html.card(colour, html.heading(title, colour), html.paragraph(text))
 
 
 @with_current_definitions

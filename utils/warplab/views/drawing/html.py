@@ -1,4 +1,8 @@
-"""HTML with inline styles, which neither leak into a notebook nor follow its theme."""
+"""Builds all of warplab's HTML.
+
+What a notebook shows has inline styles, which neither leak into it nor follow its theme. A whole
+page has a style sheet, and uses classes.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -13,8 +17,8 @@ class Html(str):
 
 
 @dataclass(frozen=True, repr=False)
-class Sheet:
-    """Tables, as HTML for a notebook and as text for a terminal."""
+class Tables:
+    """As HTML for a notebook and as text for a terminal."""
 
     html: str
     text: str
@@ -30,15 +34,24 @@ class Sheet:
         save_as(Path(path), "text/html", page, page)
 
 
-def _markup(content: object) -> str:
+def tag(name: str, /, *contents: object, kind: str = "", **attributes: str) -> Html:
+    """Contents that are not `Html` are escaped. `kind` is the element's class."""
+    attributes |= {"class": kind} if kind else {}
+    opening = "".join(f' {key}="{escape(value)}"' for key, value in attributes.items())
+    inside = "".join(each if isinstance(each, Html) else escape(str(each)) for each in contents)
+    return Html(f"<{name}{opening}>{inside}</{name}>")
+
+
+def _without_maths(content: object) -> Html:
     # Notebooks would typeset whatever lies between two dollar signs.
     if isinstance(content, Html):
         return content
-    return escape(str(content)).replace("$", "<span>$</span>")
+    return Html(escape(str(content)).replace("$", "<span>$</span>"))
 
 
-def element(tag: str, style: str, *contents: object) -> Html:
-    return Html(f'<{tag} style="{style}">{"".join(map(_markup, contents))}</{tag}>')
+def element(name: str, style: str, *contents: object) -> Html:
+    """A `tag` for a notebook."""
+    return tag(name, *map(_without_maths, contents), style=style)
 
 
 def card(accent: str, *contents: object) -> Html:
@@ -74,9 +87,9 @@ def code(text: str, style: str = "") -> Html:
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], left: Sequence[int]) -> Html:
     """Columns are right-aligned, except those in `left`."""
 
-    def row(tag: str, cells: Sequence[object], style: str) -> Html:
+    def row(name: str, cells: Sequence[object], style: str) -> Html:
         aligned = (
-            element(tag, f"{style};text-align:{'left' if n in left else 'right'}", cell)
+            element(name, f"{style};text-align:{'left' if n in left else 'right'}", cell)
             for n, cell in enumerate(cells)
         )
         return element("tr", f"background:{PAPER}", *aligned)
@@ -89,6 +102,19 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], left: Sequenc
     body = (row("td", cells, plain) for cells in rows)
     style = "border-collapse:collapse;margin:6px 0;font-size:12px;table-layout:auto;width:auto"
     return element("table", style, row("th", header, top), *body)
+
+
+def page_table(
+    header: Sequence[str], rows: Iterable[Sequence[object]], numbers: Sequence[int] = ()
+) -> Html:
+    """For a whole page, whose style sheet has the classes "number" and "scroll"."""
+
+    def row(name: str, cells: Sequence[object]) -> Html:
+        kinds = ("number" * (place in numbers) for place in range(len(cells)))
+        return tag("tr", *(tag(name, x, kind=kind) for x, kind in zip(cells, kinds, strict=True)))
+
+    body = (row("td", cells) for cells in rows)
+    return tag("div", tag("table", row("th", header), *body), kind="scroll")
 
 
 def text_table(header: Sequence[str], rows: Iterable[Sequence[object]], left: Sequence[int]) -> str:

@@ -10,9 +10,9 @@ from warplab.model.timing import significant
 from warplab.ptx.program import SourceLine
 from warplab.runtime.device.emulation import LaunchProfile
 from warplab.runtime.timing.profiling import Profile
-from warplab.views.drawing import html as markup
+from warplab.views.drawing import html
 from warplab.views.drawing.canvas import BLUE, GREY, INK, MONO, PALE_GREY, SKY
-from warplab.views.drawing.html import Html, Sheet
+from warplab.views.drawing.html import Html, Tables
 from warplab.views.profiles.selection import launch_name, longest, require_line
 from warplab.wording import percent, shortened
 
@@ -35,7 +35,7 @@ class Listing:
 
 def assembly(
     profile: Profile, line: int | None = None, *, launch: int | str | None = None
-) -> Sheet:
+) -> Tables:
     """The first instructions of every line, or all those of `line`, and how often each runs."""
     chosen = longest(profile, launch)
     listings = _listings(chosen)
@@ -54,7 +54,7 @@ def assembly(
         " row. The counts are carried over from the emulated PTX"
         + (" of a sample of the blocks." if profile.estimated else ".")
     ]
-    html, text = [markup.heading(title), markup.paragraph(notes[0], GREY)], [title, *notes]
+    parts, text = [html.heading(title), html.paragraph(notes[0], GREY)], [title, *notes]
     for at in sorted(listings, key=lambda at: (at is None, at and (at.file, at.number))):
         listing = listings[at]
         heading = "the compiler's own code"
@@ -63,16 +63,16 @@ def assembly(
         summary = _summary(listing, total)
         rows = _rows(listing, at, is_whole=line is not None)
         style = f"font:600 12px/1.6 {MONO};background:{PALE_GREY};padding:2px 9px;margin-top:10px"
-        html += [markup.element("div", style, heading), markup.paragraph(summary, GREY)]
-        table = markup.table(HEADER, [_html_row(*row, most) for row in rows], left=[0, 2])
+        parts += [html.element("div", style, heading), html.paragraph(summary, GREY)]
+        table = html.table(HEADER, [_html_row(*row, most) for row in rows], left=[0, 2])
         if len(rows) > ROWS_IN_VIEW:
-            html += [markup.element("div", "max-height:420px;overflow:auto", table)]
-            html += [markup.paragraph(f"The listing scrolls: it has {len(rows)} rows.", GREY)]
+            parts += [html.element("div", "max-height:420px;overflow:auto", table)]
+            parts += [html.paragraph(f"The listing scrolls: it has {len(rows)} rows.", GREY)]
         else:
-            html += [table]
+            parts += [table]
         plain = [(ptx, "" if runs is None else _number(runs), sass) for ptx, runs, sass in rows]
-        text += ["", heading, summary, markup.text_table(HEADER, plain, left=[0, 2])]
-    return Sheet(markup.card(BLUE, *html), "\n".join(text))
+        text += ["", heading, summary, html.text_table(HEADER, plain, left=[0, 2])]
+    return Tables(html.card(BLUE, *parts), "\n".join(text))
 
 
 def _listings(launch: LaunchProfile) -> dict[SourceLine | None, Listing]:
@@ -132,7 +132,7 @@ def _html_row(ptx: str, runs: float | None, sass: str, most: float) -> list[Html
     share = (runs or 0) / (most or 1)
     bar = f"background:linear-gradient(to left,{SKY} {share:.0%},transparent {share:.0%})"
     return [
-        markup.code(ptx),
-        markup.element("div", bar, "" if runs is None else _number(runs)),
-        markup.code(sass, f"color:{INK if runs else GREY}"),
+        html.code(ptx),
+        html.element("div", bar, "" if runs is None else _number(runs)),
+        html.code(sass, f"color:{INK if runs else GREY}"),
     ]

@@ -9,9 +9,9 @@ from warplab.model.prediction import total
 from warplab.model.timing import Timing, significant
 from warplab.runtime.device.emulation import LaunchProfile
 from warplab.runtime.timing.profiling import Profile
-from warplab.views.drawing import html as markup
+from warplab.views.drawing import html
 from warplab.views.drawing.canvas import BLUE, GREY
-from warplab.views.drawing.html import Sheet
+from warplab.views.drawing.html import Tables
 from warplab.views.profiles.selection import chosen_launches, launch_name, longest
 from warplab.wording import percent, shortened
 
@@ -57,7 +57,7 @@ class Table:
 
 def compare(
     profile_a: Profile, profile_b: Profile, *, launch: Choice | tuple[Choice, Choice] = None
-) -> Sheet:
+) -> Tables:
     """Times and counters are of all the launches, or of `launch`, which may be a pair."""
     choices = launch if isinstance(launch, tuple) and len(launch) == 2 else (launch, launch)
     a, b = (
@@ -80,18 +80,18 @@ def compare(
             f"The counts of {' and '.join(sampled)} are scaled up from a sample of blocks."
         )
 
-    html = [markup.heading(title), *map(_as_html, tables)]
-    html += [markup.paragraph(note, GREY) for note in notes]
-    text = [title, *(markup.text_table(t.header, t.rows, t.left) for t in tables), *notes]
-    return Sheet(markup.card(BLUE, *html), "\n\n".join(text))
+    parts = [html.heading(title), *map(_as_html, tables)]
+    parts += [html.paragraph(note, GREY) for note in notes]
+    text = [title, *(html.text_table(t.header, t.rows, t.left) for t in tables), *notes]
+    return Tables(html.card(BLUE, *parts), "\n\n".join(text))
 
 
-def _as_html(table: Table) -> markup.Html:
+def _as_html(table: Table) -> html.Html:
     rows = [
-        [markup.code(cell) if column == table.code else cell for column, cell in enumerate(row)]
+        [html.code(cell) if column == table.code else cell for column, cell in enumerate(row)]
         for row in table.rows
     ]
-    return markup.element("div", "margin-top:12px", markup.table(table.header, rows, table.left))
+    return html.element("div", "margin-top:12px", html.table(table.header, rows, table.left))
 
 
 def _speed(a: Timing, b: Timing) -> str:

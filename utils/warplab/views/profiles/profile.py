@@ -11,7 +11,7 @@ from warplab.model.timing import format_seconds
 from warplab.ptx.program import SourceLine
 from warplab.runtime.device.emulation import LaunchProfile
 from warplab.runtime.timing.profiling import Profile
-from warplab.views.drawing import html as markup
+from warplab.views.drawing import html
 from warplab.views.drawing.canvas import BLUE, GREY, SKY
 from warplab.views.profiles.bottleneck import both, cause
 from warplab.views.profiles.selection import longest
@@ -171,23 +171,23 @@ def _profile_text(profile: Profile) -> str:
         header = ["line", "time", *columns, "source"]
         parts += [
             _heading(profile, launch),
-            markup.text_table(header, cells, left=[len(header) - 1]),
+            html.text_table(header, cells, left=[len(header) - 1]),
         ]
     return "\n".join(parts + _footnotes(profile))
 
 
 @as_html.register
 def _profile_html(profile: Profile) -> str:
-    def code(source: str, share: float) -> markup.Html:
+    def code(source: str, share: float) -> html.Html:
         bar = f"linear-gradient(to right,{SKY} {share:.1%},transparent {share:.1%})"
-        return markup.code(source, f"background:{bar}")
+        return html.code(source, f"background:{bar}")
 
-    parts = [markup.heading(_verdict(profile)), *map(markup.paragraph, _times(profile))]
+    parts = [html.heading(_verdict(profile)), *map(html.paragraph, _times(profile))]
     for launch in _shown(profile):
         columns, rows = _annotated(launch)
         cells = [[n, _percent(share), *rest, code(text, share)] for n, text, share, rest in rows]
         header = ["line", "time", *columns, "source"]
-        parts += [markup.paragraph(_heading(profile, launch), GREY)]
-        parts += [markup.table(header, cells, left=[len(header) - 1])]
-    parts += [markup.paragraph(note, GREY) for note in _footnotes(profile)]
-    return markup.card(BLUE, *parts)
+        parts += [html.paragraph(_heading(profile, launch), GREY)]
+        parts += [html.table(header, cells, left=[len(header) - 1])]
+    parts += [html.paragraph(note, GREY) for note in _footnotes(profile)]
+    return html.card(BLUE, *parts)
