@@ -15,7 +15,7 @@ from warplab.classroom.evidence import collect, files, lab_checks, notes, score,
 from warplab.classroom.evidence.answers import gather, judge_evidence
 from warplab.classroom.evidence.json_codec import decode, encode
 from warplab.classroom.records import Notebook
-from warplab.classroom.student_assignment import Paper
+from warplab.classroom.student_assignment import StudentAssignment
 from warplab.compiler.cpp import compile_cpp
 from warplab.course.catalogue import EXERCISES, LABS
 from warplab.course.kernel_exercise import KernelExercise
@@ -53,9 +53,9 @@ def double(X, Y):
 
 
 def graded(folder, *cells, exercises=(SECTORS,), lab="07", gpu="T4"):
-    paper = Paper(gpu, exercises)
-    collect(Notebook("work.ipynb", lab, [START, *cells]), paper, folder)
-    return dict(score(folder, paper))
+    assigned = StudentAssignment(gpu, exercises)
+    collect(Notebook("work.ipynb", lab, [START, *cells]), assigned, folder)
+    return dict(score(folder, assigned))
 
 
 def test_every_exercise_of_the_ladder_is_gradable_and_the_others_say_why():
@@ -151,11 +151,11 @@ def variant_matmul(A, B, C):
 )
 def test_a_check_of_the_plain_kernel_does_not_cost_the_variant(tmp_path, steps):
     name = "matmul.naive"
-    paper = Paper("T4", (name,), {name: "a_transposed+relu"})
+    assigned = StudentAssignment("T4", (name,), {name: "a_transposed+relu"})
     cells = [START, PLAIN_AND_VARIANT, *(f'wl.check("{name}", {step})' for step in steps)]
     cells += ["del variant_matmul"] * ("lambda" in steps[0])
-    collect(Notebook("work.ipynb", "06", cells), paper, tmp_path)
-    assert dict(score(tmp_path, paper))[name].status == "passed"
+    collect(Notebook("work.ipynb", "06", cells), assigned, tmp_path)
+    assert dict(score(tmp_path, assigned))[name].status == "passed"
 
 
 def test_an_error_is_noted_and_costs_only_its_own_exercise(tmp_path):
@@ -173,7 +173,7 @@ def test_evidence_is_written_before_the_next_cell_runs(tmp_path):
     slip, ending = notes(tmp_path)
     assert slip.startswith("Code cell 4 ") and slip.endswith("\ndef slip(x)")
     assert ending == "The run ended early, in code cell 5 of work.ipynb, at `raise MemoryError`."
-    assert dict(score(tmp_path, Paper("T4", (SECTORS,))))[SECTORS].score == 1
+    assert dict(score(tmp_path, StudentAssignment("T4", (SECTORS,))))[SECTORS].score == 1
 
 
 def test_a_forged_verdict_earns_nothing_and_the_students_words_stay_text(tmp_path):
@@ -201,7 +201,7 @@ def test_the_reference_answers_cannot_be_imported(tmp_path):
     assert marks[name].score == 0
 
 
-def test_the_papers_gpu_is_used_unless_the_lab_needs_another(tmp_path):
+def test_the_assigned_gpu_is_used_unless_the_lab_needs_another(tmp_path):
     answer = RIGHT.replace("8", '(8 if wl.current_gpu().name == "L4" else 1)')
     asking = 'wl.setup(gpu="H100", backend="gpu", needs="wgmma")'
     assert graded(tmp_path, asking, answer, CHECK, gpu="L4")[SECTORS].score == 1
@@ -335,7 +335,7 @@ def test_a_file_that_is_no_evidence_fails_its_exercise(tmp_path, spoil):
     assert graded(tmp_path / "other", RIGHT)[SECTORS].score == 1
     spoil(files.answer_file(tmp_path, SECTORS), files.answer_file(tmp_path / "other", SECTORS))
     spoil(tmp_path / "notes.json", tmp_path / "other/notes.json")
-    assert dict(score(tmp_path, Paper("T4", (SECTORS,))))[SECTORS].status == "failed"
+    assert dict(score(tmp_path, StudentAssignment("T4", (SECTORS,))))[SECTORS].status == "failed"
     assert notes(tmp_path) == []
 
 

@@ -114,7 +114,7 @@ time.sleep(0.4)
     assert (ending.limit, ending.status) == (None, 0)
 
 
-def test_the_kernel_refuses_processes_between_the_wardens_counts_even_for_root(isolated):
+def test_the_kernel_refuses_processes_between_the_supervisors_counts_even_for_root(isolated):
     if os.getuid() == 0 and not isolated.user:
         pytest.skip("no other user can run this installation")
     code = """

@@ -10,7 +10,7 @@ from warplab.classroom import sealing
 from warplab.classroom.job import grade_one
 from warplab.classroom.records import Limits, Notebook, Submission
 from warplab.classroom.sandbox.bubblewrap import find_isolation
-from warplab.classroom.student_assignment import Paper
+from warplab.classroom.student_assignment import StudentAssignment
 from warplab.course.catalogue import MODULES
 from warplab.course.sealed_exercise import SealedExercise, seals_of
 from warplab.course.value_exercise import ValueExercise
@@ -77,7 +77,7 @@ def test_asking_the_graders_package_for_the_values_earns_nothing():
         " + '/lab07_coalescing/exercises.py').read()",
     ]
     submission = Submission("a", "a", [Notebook("a.ipynb", "07", code)])
-    paper = Paper("T4", names, checks={"own.py": CHECKS})
-    result = grade_one(submission, paper, Limits(), trusted=True)
+    assigned = StudentAssignment("T4", names, checks={"own.py": CHECKS})
+    result = grade_one(submission, assigned, Limits(), trusted=True)
     assert [result.marks[name].status for name in names] == ["failed", "failed", "passed"]
     assert ("AssertionError" in str(result.notes)) == (find_isolation().program is None)

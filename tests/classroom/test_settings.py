@@ -44,7 +44,7 @@ def test_settings_are_read_in_the_labs_order(load):
     assert assignment.labs == {"07": ["coalescing.lanes", "matmul.coalesced"]}
     assert list(assignment.points.values()) == [1, 2.5]
     assert (assignment.max_score, assignment.limits.seconds) == (5.5, 90)
-    assert SEED not in repr(assignment) + repr(assignment.paper_for("student-01"))
+    assert SEED not in repr(assignment) + repr(assignment.for_student("student-01"))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
@@ -101,28 +101,30 @@ def test_first_settings_have_a_new_seed_and_a_gpu_that_will_do(load, tmp_path):
 
 def test_each_lab_is_graded_in_the_variant_that_its_notebook_showed():
     assignment = replace(whole_labs(["07", "08"]), variant_key="key")
-    right, slip = (assignment.paper_for(typed).variants for typed in ("student-01", "studnet-01"))
+    right, slip = (assignment.for_student(typed).variants for typed in ("student-01", "studnet-01"))
     assert right["matmul.cpp"] != slip["matmul.cpp"]
 
     def drawn(first, second):
         notebooks = [Notebook("a", "07", [], first), Notebook("b", "08", [], second)]
-        return assignment.paper_of(notebooks).variants
+        return assignment.for_notebooks(notebooks).variants
 
     assert drawn("student-01", "studnet-01") == {**right, "matmul.cpp": slip["matmul.cpp"]}
     assert drawn("student-01", None) == drawn(None, "student-01") == right
 
 
-def test_a_paper_follows_the_id_and_the_seed(load):
+def test_a_students_assignment_follows_the_id_and_the_seed(load):
     assignment = load(SETTINGS)
-    assert assignment.paper_for(" Student-01") == assignment.paper_for("student-01")
-    assert assignment.paper_for(None) == assignment.paper_for("")
+    assert assignment.for_student(" Student-01") == assignment.for_student("student-01")
+    assert assignment.for_student(None) == assignment.for_student("")
 
     def draws(assignment):
-        return [assignment.paper_for(f"student-{n}").variants["matmul.coalesced"] for n in range(9)]
+        return [
+            assignment.for_student(f"student-{n}").variants["matmul.coalesced"] for n in range(9)
+        ]
 
     assert len(set(draws(assignment))) > 1
     assert draws(assignment) != draws(load(SETTINGS.replace(SEED, SEED[::-1])))
-    assert replace(assignment, variant_key=None).paper_for("student-01").variants == {}
+    assert replace(assignment, variant_key=None).for_student("student-01").variants == {}
 
 
 @pytest.mark.parametrize(

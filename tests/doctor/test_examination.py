@@ -91,7 +91,7 @@ def test_a_step_may_end_in_any_way(tmp_path, monkeypatch, source, expected):
 def test_a_learners_file_that_hides_a_library(tmp_path):
     for name in ("cuda", "triton", "mine"):
         (tmp_path / f"{name}.py").touch()
-    assert [each.status for each in imports.overshadowing(str(tmp_path))] == ["FAIL", "WARN"]
+    assert [each.status for each in imports.shadowed_modules(str(tmp_path))] == ["FAIL", "WARN"]
 
 
 def test_this_environment_can_run_the_course_and_is_left_as_it_was(tmp_path, monkeypatch, capsys):
@@ -112,7 +112,7 @@ def test_this_environment_can_run_the_course_and_is_left_as_it_was(tmp_path, mon
     assert "The course can run" in report and os.listdir() == []
 
 
-def test_the_trials_notice_launches_that_do_nothing(monkeypatch):
+def test_the_probes_notice_launches_that_do_nothing(monkeypatch):
     monkeypatch.setattr(sys.modules["warplab.runtime.session"].Session, "launch", lambda *_: None)
     findings = probes.numba_kernel() + probes.cpp_kernel() + probes.bad_launch()
     assert [finding.status for finding in findings] == ["FAIL"] * 3

@@ -72,7 +72,7 @@ def outcomes(found):
 def padded(own, pad):
     """Padded until it draws another variant."""
     spellings = (pad(own, n) for n in count(1))
-    return next(text for text in spellings if VARIED.paper_for(text) != VARIED.paper_for(own))
+    return next(text for text in spellings if VARIED.for_student(text) != VARIED.for_student(own))
 
 
 @pytest.mark.parametrize("export", [None, CANVAS])
@@ -133,7 +133,7 @@ def test_a_padded_id_is_seen_beside_the_files_name_without_a_roster(find):
 
 def test_a_friends_id_in_a_download_counts_only_against_its_owner(find, imported):
     friend = next(
-        f"s{n}" for n in count(1003) if VARIED.paper_for(f"s{n}") != VARIED.paper_for("s1002")
+        f"s{n}" for n in count(1003) if VARIED.for_student(f"s{n}") != VARIED.for_student("s1002")
     )
     files = {"twostudent_102_92_a.ipynb": friend, "threestudent_103_93_a.ipynb": friend}
     found = find(files, CANVAS.replace("s1003", friend), VARIED)
@@ -150,7 +150,7 @@ def test_zeros_in_front_are_a_spreadsheets_loss_only_if_the_class_types_them(fin
 
 def test_a_blank_id_draws_the_students_own_variant(find):
     found = find({"s1001.ipynb": "s1001", "s1002.ipynb": ""}, CANVAS, VARIED)
-    assert VARIED.paper_of(found["s1002"].notebooks) == VARIED.paper_for("s1002")
+    assert VARIED.for_notebooks(found["s1002"].notebooks) == VARIED.for_student("s1002")
     assert found["s1002"].notebooks[0].student_id == "s1002"
 
 

@@ -67,7 +67,7 @@ def test_a_rerun_grades_only_changed_code(ran, tmp_path):
         ({"variant_key": "key"}, 3),
     ],
 )
-def test_new_points_need_no_rerun_but_new_limits_or_papers_do(ran, tmp_path, change, fresh):
+def test_new_points_need_no_rerun_but_new_limits_or_exercises_do(ran, tmp_path, change, fresh):
     grade(tmp_path)
     assert grade(tmp_path, assignment=replace(LAB, **change))[0] == fresh
 

@@ -14,11 +14,11 @@ from warplab.classroom.job import GraderError, grade_one
 from warplab.classroom.records import Limits, Notebook, Submission
 from warplab.classroom.sandbox.bubblewrap import find_isolation
 from warplab.classroom.sandbox.scratch import Ending, Sandbox
-from warplab.classroom.student_assignment import Paper
+from warplab.classroom.student_assignment import StudentAssignment
 from warplab.cli import main
 
 ROOT = Path(__file__).parents[3]
-PAPER = Paper("T4", ("coalescing.sectors", "coalescing.lanes"))
+ASSIGNED = StudentAssignment("T4", ("coalescing.sectors", "coalescing.lanes"))
 FIRST_ANSWER = """
 import warplab as wl
 wl.check("coalescing.sectors", lambda stride: len({lane * stride // 8 for lane in range(32)}))
@@ -80,7 +80,7 @@ os.symlink("{tmp_path}/other", "../evidence/answer-coalescing.lanes.json")
 held = b"x" * 500_000_000
 time.sleep(60)
 """
-    result = grade_one(handed_in(FIRST_ANSWER, hog), PAPER, Limits(memory_mb=500))
+    result = grade_one(handed_in(FIRST_ANSWER, hog), ASSIGNED, Limits(memory_mb=500))
     assert (result.outcome, result.is_isolated) == ("out of memory", False)
     assert "500 MB" in result.reason
     assert [mark.status for mark in result.marks.values()] == ["passed", "not started"]
@@ -108,9 +108,9 @@ def test_nothing_runs_unconfined_unless_it_is_trusted(tmp_path, monkeypatch, cap
     said = capsys.readouterr().err
     assert cure in said and "--trusted" in said and not (out / "grades.csv").exists()
     with pytest.raises(GraderError, match=cure):
-        grade_one(handed_in(), PAPER, Limits())
+        grade_one(handed_in(), ASSIGNED, Limits())
     with pytest.raises(GraderError, match=cure):
-        Job("key", handed_in(), PAPER, Limits(), [], package_digest()).run()
+        Job("key", handed_in(), ASSIGNED, Limits(), [], package_digest()).run()
 
     play_steps(monkeypatch, Ending(None, job.job_steps.FINISHED, ""), pass_all)
     assert main([*command, "--trusted"]) == 0
@@ -124,7 +124,7 @@ def play_steps(monkeypatch, collected, score):
         step, orders = arguments[2], json.loads(Path(arguments[3]).read_bytes())
         if step == "collect":
             return collected
-        return score(orders["paper"]["exercises"], Path(orders["report"]))
+        return score(orders["assigned"]["exercises"], Path(orders["report"]))
 
     monkeypatch.setattr(Sandbox, "run", run)
 
@@ -146,7 +146,7 @@ def pass_all(names, report):
 )
 def test_a_notebook_that_is_cut_short_is_still_scored(monkeypatch, ending, outcome, words):
     play_steps(monkeypatch, ending, pass_all)
-    result = grade_one(handed_in(), PAPER, Limits())
+    result = grade_one(handed_in(), ASSIGNED, Limits())
     assert (result.outcome, len(result.marks)) == (outcome, 2)
     assert words in result.reason
 
@@ -159,7 +159,7 @@ def test_an_answer_that_brings_the_scorer_down_costs_only_itself(monkeypatch):
         return Ending("out of memory", None, "")
 
     play_steps(monkeypatch, Ending(None, job.job_steps.FINISHED, ""), score)
-    result = grade_one(handed_in(), PAPER, Limits())
+    result = grade_one(handed_in(), ASSIGNED, Limits())
     assert [mark.score for mark in result.marks.values()] == [0, 1]
     assert result.reason.startswith("Scoring coalescing.sectors used more than")
 
@@ -168,7 +168,7 @@ def test_a_broken_installation_is_not_blamed_on_the_student(monkeypatch):
     broken = Ending(None, 1, "No module named 'numba'")
     play_steps(monkeypatch, broken, lambda *_: broken)
     with pytest.raises(GraderError, match="No module named 'numba'"):
-        grade_one(handed_in(), PAPER, Limits())
+        grade_one(handed_in(), ASSIGNED, Limits())
 
 
 def test_a_dask_cluster_grades_the_same_jobs_and_refuses_another_version():
@@ -177,7 +177,7 @@ def test_a_dask_cluster_grades_the_same_jobs_and_refuses_another_version():
     with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **local) as cluster:
 
         def run(package):
-            sent = Job("key", handed_in(FIRST_ANSWER), PAPER, Limits(), [], package)
+            sent = Job("key", handed_in(FIRST_ANSWER), ASSIGNED, Limits(), [], package)
             return dict(run_on_cluster([sent], cluster.scheduler_address, None))
 
         marks = json.loads(run(package_digest())["key"])["marks"]

@@ -102,6 +102,6 @@ def test_a_gpu_file_reaches_the_student_and_the_grader_without_its_path(tmp_path
     assignment = load_assignment(tmp_path / "source/assignment")
     assert assignment == load_assignment(out) and assignment.gpu == "A10"
     notebook = Notebook("a", "07", ["import warplab as wl\nraise OSError(wl.current_gpu().sms)"])
-    submission, paper = Submission("a", "a", [notebook]), assignment.paper_for("a")
-    result = grade_one(submission, paper, assignment.limits, trusted=True)
+    submission, assigned = Submission("a", "a", [notebook]), assignment.for_student("a")
+    result = grade_one(submission, assigned, assignment.limits, trusted=True)
     assert result.outcome == "graded" and "OSError: 72" in result.notes[0]

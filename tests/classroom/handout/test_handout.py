@@ -148,5 +148,5 @@ def test_a_student_is_told_the_variant_that_the_grader_draws(tmp_path, monkeypat
     (draw,) = (cell for cell in code_of(notebook) if "draw_variant(" in cell)
     for student in ("student-01", "student-02", "Étudiante 03"):
         exec(draw, {"STUDENT_ID": student})
-        graded = assignment.paper_for(student).exercise("matmul.coalesced")
+        graded = assignment.for_student(student).exercise("matmul.coalesced")
         assert at_home["matmul.coalesced"] is graded

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from warplab.classroom.evidence import why_not_gradable
 from warplab.classroom.records import Limits, Notebook
-from warplab.classroom.student_assignment import Paper
+from warplab.classroom.student_assignment import StudentAssignment
 from warplab.classroom.variants import RUNG_VARIANTS, choose_variant
 from warplab.course.catalogue import LABS
 from warplab.hardware import DEFAULT_GPU, find_gpu
@@ -38,20 +38,20 @@ class Assignment:
     variant_key: str | None = None
     """Derived from the secret seed, which it does not reveal. None if there are no variants."""
     checks: Mapping[str, str] = field(default_factory=dict)
-    """As in a Paper."""
+    """As in a StudentAssignment."""
     files: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
     """The text of the settings, and then of each file that they name, by relative path.
 
     Written to any folder, they load as this assignment. They hold the seed and own labs' solutions.
     """
     gpu_file: str | None = None
-    """As in a Paper."""
+    """As in a StudentAssignment."""
 
     @property
     def max_score(self) -> float:
         return sum(self.points.values()) + sum(question.points for question in self.questions)
 
-    def paper_for(self, student_id: str | None) -> Paper:
+    def for_student(self, student_id: str | None) -> StudentAssignment:
         """For the id in the notebook's STUDENT_ID cell."""
         variants = {}
         if self.variant_key:
@@ -60,21 +60,23 @@ class Assignment:
                 for name in self.points
                 if name in RUNG_VARIANTS
             }
-        return Paper(self.gpu, tuple(self.points), variants, dict(self.checks), self.gpu_file)
+        return StudentAssignment(
+            self.gpu, tuple(self.points), variants, dict(self.checks), self.gpu_file
+        )
 
-    def paper_of(self, notebooks: Sequence[Notebook]) -> Paper:
+    def for_notebooks(self, notebooks: Sequence[Notebook]) -> StudentAssignment:
         """A lab's variants follow the id in its own notebook, as they did at home.
 
         A notebook with no id borrows the first that the others have.
         """
         typed = {each.lab: each.student_id for each in notebooks if each.student_id}
-        paper = self.paper_for(next(iter(typed.values()), None))
-        variants = dict(paper.variants)
+        assigned = self.for_student(next(iter(typed.values()), None))
+        variants = dict(assigned.variants)
         for lab, names in self.labs.items():
             if lab in typed:
-                drawn = self.paper_for(typed[lab]).variants
+                drawn = self.for_student(typed[lab]).variants
                 variants |= {name: drawn[name] for name in names if name in drawn}
-        return replace(paper, variants=variants)
+        return replace(assigned, variants=variants)
 
 
 def whole_labs(labs: Sequence[str], gpu: str | None = None) -> Assignment:

@@ -19,7 +19,7 @@ from warplab.classroom.sandbox.installation import answer_folders
 from warplab.classroom.sandbox.models import MODEL_MISSING, fetch_models, share_models
 from warplab.classroom.sandbox.scratch import Ending, Sandbox, open_sandbox
 from warplab.classroom.sealing import sealed_checks, write_sealed_modules
-from warplab.classroom.student_assignment import Paper
+from warplab.classroom.student_assignment import StudentAssignment
 
 SCORING_START_SECONDS = 60
 """Scoring gets this beyond the limit: on a new machine it first compiles the emulator's loops."""
@@ -32,7 +32,7 @@ class GraderError(OSError):
 
 def grade_one(
     submission: Submission,
-    paper: Paper,
+    paper: StudentAssignment,
     limits: Limits,
     hidden: Sequence[Path] = (),
     stop: Event | None = None,
@@ -40,6 +40,7 @@ def grade_one(
 ) -> Result:
     """Whatever the notebooks do, this returns a result with the marks that they had earned.
 
+    `paper` is what this student was assigned.
     `hidden` are the teacher's files, in case they lie among the libraries that a notebook sees.
     Setting `stop` ends the job with a CancelledError.
     Where bubblewrap does not work, this raises a GraderError unless the notebooks are `trusted`.
@@ -67,7 +68,7 @@ def grade_one(
 @dataclass
 class _Job:
     sandbox: Sandbox
-    paper: Paper
+    assigned: StudentAssignment
     limits: Limits
     hidden: Sequence[Path]
     model_variables: Mapping[str, str]
@@ -82,11 +83,13 @@ class _Job:
         evidence = scratch / "evidence"
         evidence.mkdir()
         # The notebook's process gets the checks as the handout has them, without the formulas.
-        paper = replace(self.paper, checks=sealed_checks(self.paper.checks, self.paper.exercises))
-        originals = write_sealed_modules(scratch / _SEALED, paper.exercises)
+        assigned = replace(
+            self.assigned, checks=sealed_checks(self.assigned.checks, self.assigned.exercises)
+        )
+        originals = write_sealed_modules(scratch / _SEALED, assigned.exercises)
         orders = {"notebook": notebook, "evidence": str(evidence)}
         hidden = [*answer_folders(), *originals]
-        ending = self._run("collect", scratch, paper, orders, self.limits, hidden=hidden)
+        ending = self._run("collect", scratch, assigned, orders, self.limits, hidden=hidden)
         self._note_trouble(ending, f"{label}The notebook")
         _keep_only_plain_files(scratch, evidence)
         self._score(evidence, label)
@@ -94,16 +97,16 @@ class _Job:
     def _score(self, evidence: Path, label: str) -> None:
         """An answer that brings the scoring process down costs that exercise alone."""
         deadline = time.monotonic() + self.limits.seconds + SCORING_START_SECONDS
-        waiting = list(self.paper.exercises)
+        waiting = list(self.assigned.exercises)
         while waiting and (seconds := deadline - time.monotonic()) > 0:
             scratch = self.sandbox.new_scratch()
             report = scratch / "report.jsonl"
-            paper = replace(self.paper, exercises=tuple(waiting))
+            assigned = replace(self.assigned, exercises=tuple(waiting))
             orders = {"evidence": str(evidence), "report": str(report)}
             # Its compilers and caches need room, however little a notebook is given.
             limits = Limits(seconds, self.limits.memory_mb)
             limits = replace(limits, output_mb=max(limits.output_mb, self.limits.output_mb))
-            ending = self._run("score", scratch, paper, orders, limits, readable=[evidence])
+            ending = self._run("score", scratch, assigned, orders, limits, readable=[evidence])
             if not report.exists():
                 if ending.limit is None:
                     raise GraderError(f"the scoring process could not start:\n{ending.tail}")
@@ -128,7 +131,7 @@ class _Job:
         return [name for name, _ in lines[1:]]
 
     def _award(self, name: str, mark: Mark) -> None:
-        """Each notebook is scored on the whole paper, and leaves other labs' exercises alone."""
+        """Each notebook is scored on every exercise, and leaves those of other labs alone."""
         candidates = [self.marks.get(name, mark), mark]
         self.marks[name] = max(candidates, key=lambda m: (m.score, m.status != "not started"))
 
@@ -136,18 +139,18 @@ class _Job:
         self,
         step: str,
         scratch: Path,
-        paper: Paper,
+        assigned: StudentAssignment,
         orders: Mapping[str, object],
         limits: Limits,
         readable: Sequence[Path] = (),
         hidden: Sequence[Path] = (),
     ) -> Ending:
         orders_file = scratch / "orders.json"
-        if paper.gpu_file:
-            (gpu := scratch / "gpu.toml").write_text(paper.gpu_file, "utf-8")
-            paper = replace(paper, gpu=str(gpu))
-        orders_file.write_text(as_json({**orders, "paper": paper}))
-        variables = {"WARPLAB_GPU": paper.gpu, "WARPLAB_SEALED_CHECKS": str(scratch / _SEALED)}
+        if assigned.gpu_file:
+            (gpu := scratch / "gpu.toml").write_text(assigned.gpu_file, "utf-8")
+            assigned = replace(assigned, gpu=str(gpu))
+        orders_file.write_text(as_json({**orders, "assigned": assigned}))
+        variables = {"WARPLAB_GPU": assigned.gpu, "WARPLAB_SEALED_CHECKS": str(scratch / _SEALED)}
         return self.sandbox.run(
             ["-c", job_steps.PROGRAM, step, str(orders_file)],
             scratch,

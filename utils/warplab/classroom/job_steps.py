@@ -9,7 +9,7 @@ from typing import Any
 
 from warplab.classroom import evidence
 from warplab.classroom.records import Notebook
-from warplab.classroom.records_json import as_json, paper_from
+from warplab.classroom.records_json import as_json, assignment_from
 from warplab.runtime.backend import start
 
 # Looking for garbage among what the imports make would only slow them down.
@@ -21,17 +21,17 @@ OUT_OF_MEMORY = 78
 
 
 def _collect(orders: dict[str, Any]) -> None:
-    notebook, paper = Notebook(**orders["notebook"]), paper_from(orders["paper"])
-    evidence.collect(notebook, paper, Path(orders["evidence"]))
+    notebook, assigned = Notebook(**orders["notebook"]), assignment_from(orders["assigned"])
+    evidence.collect(notebook, assigned, Path(orders["evidence"]))
 
 
 def _score(orders: dict[str, Any]) -> None:
     """The report is written a line at a time, so that a limit takes only what comes after it."""
-    folder, paper = Path(orders["evidence"]), paper_from(orders["paper"])
-    start(paper.gpu)
+    folder, assigned = Path(orders["evidence"]), assignment_from(orders["assigned"])
+    start(assigned.gpu)
     with open(orders["report"], "w", buffering=1, encoding="utf-8") as report:
         print(as_json(evidence.notes(folder)), file=report)
-        for name_and_mark in evidence.score(folder, paper):
+        for name_and_mark in evidence.score(folder, assigned):
             print(as_json(name_and_mark), file=report)
 
 

@@ -5,15 +5,15 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from warplab.classroom.records import Notebook, Submission
-from warplab.classroom.student_assignment import Paper
+from warplab.classroom.student_assignment import StudentAssignment
 
 
 def as_json(value: object) -> str:
     return json.dumps(value, default=asdict)
 
 
-def paper_from(fields: dict[str, Any]) -> Paper:
-    return replace(Paper(**fields), exercises=tuple(fields["exercises"]))
+def assignment_from(fields: dict[str, Any]) -> StudentAssignment:
+    return replace(StudentAssignment(**fields), exercises=tuple(fields["exercises"]))
 
 
 def submission_from(fields: dict[str, Any]) -> Submission:

@@ -10,7 +10,7 @@ from warplab.course.verdict import Exercise
 
 
 @dataclass(frozen=True)
-class Paper:
+class StudentAssignment:
     gpu: str
     exercises: tuple[str, ...]
     variants: Mapping[str, str] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""What the results of the trials mean. These decide from facts alone, and touch no GPU."""
+"""What the results of the probes mean. These decide from facts alone, and touch no GPU."""
 
 from collections.abc import Mapping, Sequence
 

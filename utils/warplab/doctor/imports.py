@@ -19,11 +19,11 @@ EVERY_LAB = ("scipy.special", "pandas", "matplotlib", "cupy")
 _PROVIDERS = {"cuda": "cuda-bindings", "cupy": "cupy-cuda12x", "numba_cuda": "numba-cuda[cu12]"}
 
 
-def overshadowing(folder: str = ".") -> list[Finding]:
+def shadowed_modules(folder: str = ".") -> list[Finding]:
     """A notebook imports from its own folder first."""
     names = dict.fromkeys(map(_package, (*CORE, *EVERY_LAB, *LABS_THAT_USE)))
     return [
-        Finding(_gravity(name), "Imports", f"{name}.py here hides the real {name}.", "Rename it.")
+        Finding(_severity(name), "Imports", f"{name}.py here hides the real {name}.", "Rename it.")
         for name in names
         if os.path.isfile(os.path.join(folder, f"{name}.py"))
     ]
@@ -33,7 +33,7 @@ def _package(module: str) -> str:
     return module.partition(".")[0]
 
 
-def _gravity(package: str) -> Status:
+def _severity(package: str) -> Status:
     return "WARN" if package == "cupy" or package in LABS_THAT_USE else "FAIL"
 
 
@@ -63,18 +63,18 @@ def libraries(outcomes: Sequence[Outcome], known_errors: set[str]) -> list[Findi
             seen.add(outcome.error)
             needs = f"It is needed for {_who_needs(name)}."
             needs += " Later libraries were not tried." * outcome.is_fatal
-            findings.append(_failure(_gravity(name), "Libraries", outcome, needs))
+            findings.append(_failure(_severity(name), "Libraries", outcome, needs))
     if working:
         findings.insert(0, Finding("ok", "Libraries", f"These load: {', '.join(working)}."))
     return findings + ([_not_installed(absent)] if absent else [])
 
 
 def _not_installed(names: Sequence[str]) -> Finding:
-    described = [f"{n} (for {_who_needs(n)})" if _gravity(n) == "WARN" else n for n in names]
+    described = [f"{n} (for {_who_needs(n)})" if _severity(n) == "WARN" else n for n in names]
     text = f"Not installed: {'; '.join(described)}."
     if on_colab() and set(names) <= set(LABS_THAT_USE):
         return Finding("note", "Libraries", f"{text} A lab's first cell installs what it needs.")
-    status: Status = "FAIL" if "FAIL" in map(_gravity, names) else "WARN"
+    status: Status = "FAIL" if "FAIL" in map(_severity, names) else "WARN"
     return install(status, "Libraries", text, [_PROVIDERS.get(name, name) for name in names])
 
 
@@ -84,7 +84,7 @@ def _owners(package: str) -> list[str]:
 
 
 def _failure(status: Status, topic: str, outcome: Outcome, consequence: str) -> Finding:
-    module = _culprit(outcome)
+    module = _failing_module(outcome)
     text = f"import {outcome.step} failed: {outcome.error.rstrip('.')}. {consequence}"
     owners = _owners(module)
     spec = PathFinder.find_spec(module)
@@ -114,7 +114,7 @@ def _failure(status: Status, topic: str, outcome: Outcome, consequence: str) -> 
     return finding(cure, pip("install", "--force-reinstall", "--no-deps", *pinned))
 
 
-def _culprit(outcome: Outcome) -> str:
+def _failing_module(outcome: Outcome) -> str:
     """The top-level module that is missing, or else the one in which the error arose."""
     # numba-cuda takes the place of Numba's own numba.cuda, which lacks some of its modules.
     if outcome.missing.startswith("numba.cuda."):

@@ -67,7 +67,7 @@ def _declared() -> list[str]:
 
 
 def judge_requirements(declared: Iterable[str], present: Mapping[str, str]) -> list[Finding]:
-    """Only warnings: whether a library works is for the imports and the trials to show."""
+    """Only warnings: whether a library works is for the imports and the probes to show."""
     from packaging.requirements import Requirement
 
     cupy = next((name for name in present if CUPY_BUILD.fullmatch(name)), None)
@@ -83,7 +83,7 @@ def judge_requirements(declared: Iterable[str], present: Mapping[str, str]) -> l
         if version and not requirement.specifier.contains(version, prereleases=True):
             faults.append(f"{name} is {version}, not {requirement.specifier}")
             wanted.append(f"{name}{requirement.specifier}")
-        # conda and Colab have nvdisasm without pip's record of it. A trial looks for the program.
+        # conda and Colab have nvdisasm without pip's record of it. A probe looks for the program.
         elif not version and name != "nvidia-cuda-nvdisasm":
             faults.append(f"{name} is missing")
             wanted.append(str(requirement))

@@ -59,7 +59,7 @@ def _square(x: Any, y: Any) -> None:
 
 
 def cache() -> list[Finding]:
-    """The later trials get an empty one: it makes them compile, and leaves the real one alone."""
+    """The later probes get an empty one: it makes them compile, and leaves the real one alone."""
     folder = cache_folder()
     os.environ["WARPLAB_CACHE"] = tempfile.mkdtemp()
     return [judge_cache(folder)]

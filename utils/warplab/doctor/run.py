@@ -10,7 +10,7 @@ from warplab.doctor.isolation import Outcome, started
 from warplab.doctor.report import as_report, can_run
 
 STEP_SECONDS = 90
-_TRIALS = {
+_PROBES = {
     f"warplab.doctor.probes:{function}": topic
     for function, topic in (
         ("cache", "Cache"),
@@ -57,13 +57,13 @@ def examine(timeout: float = STEP_SECONDS) -> list[Finding]:
         jupyter.kernel,
         packages.requirements,
         packages.cuda_packages,
-        imports.overshadowing,
+        imports.shadowed_modules,
     )
     try:
         findings += _in_other_processes(timeout)
     except OSError as error:
         cure = "See that the disk has room, and that TMPDIR names a folder that can be written to."
-        findings.append(Finding("FAIL", "Imports", f"No trial could be started: {error}", cure))
+        findings.append(Finding("FAIL", "Imports", f"No probe could be started: {error}", cure))
     return findings + _guarded(system.nsight, packages.versions)
 
 
@@ -82,31 +82,31 @@ def _in_other_processes(timeout: float) -> list[Finding]:
     # These have been reported, and would hide everything else.
     settings = dict.fromkeys(system.HARMFUL, "0")
     with (
-        started([*imports.CORE, *_TRIALS], timeout, settings) as first,
+        started([*imports.CORE, *_PROBES], timeout, settings) as first,
         started([*imports.EVERY_LAB, *LABS_THAT_USE], timeout, settings) as second,
     ):
         core, others = first.outcomes(), second.outcomes()
     loading = imports.core(core)
     errors = {outcome.error for outcome in core if outcome.step in imports.CORE}
-    tried = _trials(core[len(imports.CORE) :]) if can_run(loading) else []
+    tried = _probes(core[len(imports.CORE) :]) if can_run(loading) else []
     return loading + imports.libraries(others, errors) + tried
 
 
-def _trials(outcomes: Sequence[Outcome]) -> list[Finding]:
+def _probes(outcomes: Sequence[Outcome]) -> list[Finding]:
     findings, seen = [], set()
     for outcome in outcomes:
-        topic = _TRIALS[outcome.step]
+        topic = _PROBES[outcome.step]
         findings += [Finding(**row) for row in outcome.rows]
         if outcome.error and outcome.error not in seen:
             seen.add(outcome.error)
-            findings.append(_failed_trial(topic, outcome))
+            findings.append(_failed_probe(topic, outcome))
         if topic in _NEEDED_BY_THE_REST and not can_run(findings):
             break
     return findings
 
 
-def _failed_trial(topic: str, outcome: Outcome) -> Finding:
-    text = f"The trial failed: {outcome.error.rstrip('.')}."
+def _failed_probe(topic: str, outcome: Outcome) -> Finding:
+    text = f"The probe failed: {outcome.error.rstrip('.')}."
     if topic == "Later labs":
         return Finding("WARN", topic, text, details=outcome.details)
     if outcome.is_fatal:

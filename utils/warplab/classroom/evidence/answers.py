@@ -6,9 +6,9 @@ from typing import Any
 
 from warplab.classroom.evidence import files
 from warplab.classroom.evidence.kernels import code_digest
-from warplab.classroom.evidence.launches import RepeatedLaunches, gather_launches
+from warplab.classroom.evidence.launches import ReplayedLaunches, gather_launches
 from warplab.classroom.evidence.leaderboard import NotTimed, predicted_seconds
-from warplab.classroom.evidence.values import RepeatedAnswer, gather_values
+from warplab.classroom.evidence.values import ReplayedAnswer, gather_values
 from warplab.course.checking.check import not_a_function
 from warplab.course.kernel_exercise import KERNEL_ITSELF, KernelExercise, is_kernel
 from warplab.course.verdict import Exercise, Verdict
@@ -51,10 +51,10 @@ def judge_evidence(exercise: Exercise, data: bytes, *, timed: bool) -> Judged:
             judged = Judged(Verdict(exercise.name, "failed", [str(evidence["unusable"])]))
         elif isinstance(exercise, KernelExercise):
             # No answer can hold the results for inputs that are drawn from the answer itself.
-            launches = RepeatedLaunches(evidence, salt=hashlib.sha256(data).digest())
+            launches = ReplayedLaunches(evidence, salt=hashlib.sha256(data).digest())
             judged = _judge_launches(exercise, launches, timed)
         else:
-            judged = Judged(exercise.judge(answer := RepeatedAnswer(evidence)))
+            judged = Judged(exercise.judge(answer := ReplayedAnswer(evidence)))
             if answer.fault:
                 raise answer.fault
     except Exception as fault:
@@ -62,7 +62,7 @@ def judge_evidence(exercise: Exercise, data: bytes, *, timed: bool) -> Judged:
     return replace(judged, verdict=_tidy(judged.verdict))
 
 
-def _judge_launches(exercise: KernelExercise, launches: RepeatedLaunches, timed: bool) -> Judged:
+def _judge_launches(exercise: KernelExercise, launches: ReplayedLaunches, timed: bool) -> Judged:
     answer = Proxy(launches)
     verdict = exercise.judge(answer)
     if launches.fault:

@@ -25,34 +25,34 @@ from warplab.classroom.evidence.dependencies import (
 )
 from warplab.classroom.evidence.gradable import why_not_gradable
 from warplab.classroom.evidence.lab_checks import emulate, expression_of, needs_of
-from warplab.classroom.evidence.skipping import ANSWERS, Spared, Sparing, show_nothing
+from warplab.classroom.evidence.skipping import ANSWERS, Skipped, Skipper, show_nothing
 from warplab.classroom.records import Notebook
-from warplab.classroom.student_assignment import Paper
+from warplab.classroom.student_assignment import StudentAssignment
 from warplab.classroom.variants.cells import answer_name
 from warplab.course.catalogue import LABS, find_exercise
 from warplab.course.checking import check as checking
 from warplab.course.verdict import Verdict, describe_exception
 
 
-def collect(notebook: Notebook, paper: Paper, folder: Path) -> None:
+def collect(notebook: Notebook, assigned: StudentAssignment, folder: Path) -> None:
     """This runs the student's code, so nothing in this process can be trusted afterwards.
 
     A MemoryError is left to end the run. Several notebooks may share one folder.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    paper.put_in_force()
-    _Collection(notebook, paper, folder.absolute()).run()
+    assigned.put_in_force()
+    _Collection(notebook, assigned, folder.absolute()).run()
 
 
 class _LateVerdict:
     """What a check returns while grading. It is only worked out if an answer depends on it."""
 
-    def __init__(self, judge: Callable[[], Verdict], sparing: Sparing) -> None:
-        self._judge, self._sparing = judge, sparing
+    def __init__(self, judge: Callable[[], Verdict], skipper: Skipper) -> None:
+        self._judge, self._skipper = judge, skipper
 
     @cached_property
     def _verdict(self) -> Verdict:
-        self._sparing.unless_needed()
+        self._skipper.unless_needed()
         return self._judge()
 
     def __getattr__(self, name: str) -> Any:
@@ -63,13 +63,13 @@ class _LateVerdict:
 
 
 class _Collection:
-    def __init__(self, notebook: Notebook, paper: Paper, folder: Path) -> None:
-        self.notebook, self.paper, self.folder = notebook, paper, folder
+    def __init__(self, notebook: Notebook, assigned: StudentAssignment, folder: Path) -> None:
+        self.notebook, self.assigned, self.folder = notebook, assigned, folder
         self.main = ModuleType("__main__")
         self.names = vars(self.main)
         self.names["display"] = show_nothing
-        self.sparing = Sparing()
-        self.spared: set[str] = set()
+        self.skipper = Skipper()
+        self.skipped: set[str] = set()
         """The names that a statement which was left out would have bound or changed."""
         self.is_settled: dict[tuple[str, str], bool] = {}
         """By `_key`, as the last check left it."""
@@ -98,15 +98,15 @@ class _Collection:
         labs = [self.notebook.lab] if self.notebook.lab else own or LABS
         ours = {exercise.name for lab in labs for exercise in LABS.get(lab, ())}
         fallbacks: dict[str, list[ast.expr]] = {}
-        for name in self.paper.exercises:
+        for name in self.assigned.exercises:
             fallbacks[name] = [written[name]] if name in written else []
-            text = answer_name(name) if name in self.paper.variants else expression_of(name)
+            text = answer_name(name) if name in self.assigned.variants else expression_of(name)
             if name in ours and text:
                 fallbacks[name].append(ast.parse(text, mode="eval").body)
         return fallbacks
 
     def _needed(self) -> set[Statement]:
-        names = {*self.paper.exercises, ""}
+        names = {*self.assigned.exercises, ""}
         checking = {s for s in self.statements if any(n in names for n, _ in self.checks[s])}
         answers = (answer for answers in self.fallbacks.values() for answer in answers)
         roots = set[str]().union(*(each.reads for each in checking), *map(globals_read, answers))
@@ -114,7 +114,7 @@ class _Collection:
 
     def run(self) -> None:
         with ExitStack() as stack:
-            self.sparing.install(stack)
+            self.skipper.install(stack)
             for owner in (warplab, checking):
                 stack.enter_context(patch.object(owner, "check", self.check))
             stack.enter_context(patch.object(warplab, "setup", self.setup))
@@ -128,7 +128,7 @@ class _Collection:
                 is_lacking = statement.binds - self.names.keys()
                 if is_lacking and statement in self.needed and not self.checks[statement]:
                     self._execute(statement)
-            for name in self.paper.exercises:
+            for name in self.assigned.exercises:
                 self._fall_back(name)
 
     def _execute(self, statement: Statement) -> bool:
@@ -141,19 +141,19 @@ class _Collection:
     def _try(self, statement: Statement) -> bool:
         self.running, is_needed = statement, statement in self.needed
         try:
-            if not is_needed and not statement.is_definition and statement.reads & self.spared:
-                raise Spared
+            if not is_needed and not statement.is_definition and statement.reads & self.skipped:
+                raise Skipped
             module = ast.Module([statement.node], [])
-            with self.sparing.needing(is_needed):
+            with self.skipper.needing(is_needed):
                 exec(compile(module, statement.filename, "exec", dont_inherit=True), self.names)
-            self.spared -= statement.binds
+            self.skipped -= statement.binds
         except MemoryError:
             raise
         except BaseException as error:
             missing = error.name if isinstance(error, NameError | ImportError) else None
             is_answer = not is_needed and str(missing).startswith(ANSWERS)
-            if isinstance(error, Spared) or missing in self.spared or is_answer:
-                self.spared |= self.writes[statement]
+            if isinstance(error, Skipped) or missing in self.skipped or is_answer:
+                self.skipped |= self.writes[statement]
             else:
                 self._note_error(statement.cell, error)
             return not isinstance(error, NameError)
@@ -167,31 +167,31 @@ class _Collection:
         files.add_note(self.folder, f"Code cell {cell} of {self.notebook.name} raised {text}")
 
     def setup(self, gpu: object = None, backend: object = None, needs: str | None = None) -> None:
-        """In place of wl.setup: the paper's GPU is emulated, whatever the notebook asks for."""
-        emulate(self.paper.gpu, needs)
+        """In place of wl.setup: the assigned GPU is emulated, whatever the notebook asks for."""
+        emulate(self.assigned.gpu, needs)
         self.asked_needs = needs
 
     def check(self, exercise: str, answer: Any) -> _LateVerdict:
         """In place of wl.check."""
-        is_set = exercise in self.paper.exercises
+        is_set = exercise in self.assigned.exercises
         if is_set and self.running:
             written = (e for name, e in self.checks[self.running] if name in (exercise, ""))
             self._keep(exercise, answer, next(map(ast.unparse, written), ""), self.running.cell)
 
         def judge() -> Verdict:
-            found = self.paper.exercise(exercise) if is_set else find_exercise(exercise)
+            found = self.assigned.exercise(exercise) if is_set else find_exercise(exercise)
             return checking.judge(found, answer)
 
-        return _LateVerdict(judge, self.sparing)
+        return _LateVerdict(judge, self.skipper)
 
     def _keep(self, name: str, answer: Any, expression: str, cell: int = 0) -> bool:
         """Write the evidence, and say whether it is settled. With no cell, this is the end."""
-        exercise, needs = self.paper.exercise(name), needs_of(name, self.asked_needs)
+        exercise, needs = self.assigned.exercise(name), needs_of(name, self.asked_needs)
         if why_not_gradable(exercise):
             return False
         if needs != self.asked_needs:
             self.setup(needs=needs)
-        with self.sparing.needing(True):
+        with self.skipper.needing(True):
             evidence, is_settled = gather(exercise, answer)
         self.is_settled[self._key(name, expression)] = is_settled
         paths = [files.answer_file(self.folder, name, n) for n in range(files.MOST_ANSWERS)]
@@ -202,16 +202,16 @@ class _Collection:
 
     def _key(self, name: str, expression: str) -> tuple[str, str]:
         """A check of the plain kernel says nothing of whether a variant has been checked."""
-        return name, expression if name in self.paper.variants else ""
+        return name, expression if name in self.assigned.variants else ""
 
     def _fall_back(self, name: str) -> None:
         """For a check that was deleted, never reached, or run above its answer's definition."""
         for expression in dict.fromkeys(map(ast.unparse, self.fallbacks[name])):
             if self.is_settled.get(self._key(name, expression)):
                 continue
-            with suppress(Exception, SystemExit), self.sparing.needing(True):
+            with suppress(Exception, SystemExit), self.skipper.needing(True):
                 if self._keep(name, eval(expression, self.names), expression):
                     note = f"{name} was checked at the end, as `{expression}`."
                     files.add_note(self.folder, note)
-                if name not in self.paper.variants:
+                if name not in self.assigned.variants:
                     return

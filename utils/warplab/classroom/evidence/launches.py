@@ -118,7 +118,7 @@ def _ints(numbers: Sequence[Any]) -> tuple[int, ...]:
 
 
 @dataclass
-class RepeatedLaunches:
+class ReplayedLaunches:
     """Gives back the student's recordings, with every kernel built anew."""
 
     evidence: dict[str, Any]

@@ -9,7 +9,7 @@ from warplab.classroom.evidence.gradable import why_not_gradable
 from warplab.classroom.evidence.lab_checks import emulate, needs_of
 from warplab.classroom.evidence.mistakes import mistake_in
 from warplab.classroom.records import Mark
-from warplab.classroom.student_assignment import Paper
+from warplab.classroom.student_assignment import StudentAssignment
 from warplab.classroom.variants.cells import answer_name
 from warplab.course.verdict import Exercise, Verdict
 
@@ -19,29 +19,29 @@ NO_ANSWER = (
 )
 
 
-def score(folder: Path, paper: Paper) -> Iterator[tuple[str, Mark]]:
-    """A mark for each exercise of the paper, in order."""
+def score(folder: Path, assigned: StudentAssignment) -> Iterator[tuple[str, Mark]]:
+    """A mark for each exercise of the assignment, in order."""
     # A GPU that cannot be set up is the grader's fault, and must not pass for the student's.
-    emulate(paper.gpu, None)
-    for name in paper.exercises:
-        yield name, _best_mark(paper.exercise(name), folder, paper)
+    emulate(assigned.gpu, None)
+    for name in assigned.exercises:
+        yield name, _best_mark(assigned.exercise(name), folder, assigned)
 
 
-def _best_mark(exercise: Exercise, folder: Path, paper: Paper) -> Mark:
+def _best_mark(exercise: Exercise, folder: Path, assigned: StudentAssignment) -> Mark:
     """Of all its checks, so that a failed experiment never costs what was earned before it."""
     first, *later = (files.answer_file(folder, exercise.name, n) for n in range(files.MOST_ANSWERS))
     marks = []
     for path in [*filter(Path.exists, reversed(later)), first]:
-        marks.append(_mark(exercise, path, paper))
+        marks.append(_mark(exercise, path, assigned))
         if marks[-1].status == "passed":
             break
     # Among equals the latest is shown, but a plain kernel's failure says nothing of a variant.
-    own = answer_name(exercise.name) if exercise.name in paper.variants else None
+    own = answer_name(exercise.name) if exercise.name in assigned.variants else None
     return max(marks, key=lambda m: (m.score, m.status != "not started", m.answer == own))
 
 
-def _mark(exercise: Exercise, path: Path, paper: Paper) -> Mark:
-    judged, answer, cell = _judge(exercise, path, paper)
+def _mark(exercise: Exercise, path: Path, assigned: StudentAssignment) -> Mark:
+    judged, answer, cell = _judge(exercise, path, assigned)
     verdict = judged.verdict
     return Mark(
         verdict.status,
@@ -56,7 +56,7 @@ def _mark(exercise: Exercise, path: Path, paper: Paper) -> Mark:
     )
 
 
-def _judge(exercise: Exercise, path: Path, paper: Paper) -> tuple[Judged, str, int]:
+def _judge(exercise: Exercise, path: Path, assigned: StudentAssignment) -> tuple[Judged, str, int]:
     """With the expression that was checked, and its cell."""
     if reason := why_not_gradable(exercise):
         text = f"This exercise cannot be graded, because {reason}."
@@ -65,7 +65,7 @@ def _judge(exercise: Exercise, path: Path, paper: Paper) -> tuple[Judged, str, i
         data = files.read(path)
         claims = files.from_bytes(data)
         answer, cell = files.printable(str(claims["answer"]), 1000), int(claims["cell"])
-        emulate(paper.gpu, needs_of(exercise.name, claims.get("needs")))
+        emulate(assigned.gpu, needs_of(exercise.name, claims.get("needs")))
     except FileNotFoundError:
         return Judged(Verdict(exercise.name, "not started", [NO_ANSWER])), "", 0
     except Exception as fault:

@@ -18,17 +18,17 @@ _COSTLY = (
 ANSWERS = "warplab.answers"
 
 
-class Spared(BaseException):
+class Skipped(BaseException):
     """Ends a statement that no answer depends on. The notebook must not catch it."""
 
 
-class Sparing:
+class Skipper:
     def __init__(self) -> None:
         self.is_needed = False
 
     def unless_needed(self) -> None:
         if not self.is_needed:
-            raise Spared
+            raise Skipped
 
     @contextmanager
     def needing(self, is_needed: bool) -> Iterator[None]:

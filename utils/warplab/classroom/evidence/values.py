@@ -45,7 +45,7 @@ def gather_values(exercise: Exercise, answer: Answer) -> tuple[dict[str, Any], b
 
 
 @dataclass
-class RepeatedAnswer:
+class ReplayedAnswer:
     """Does again, call by call, what the student's function did."""
 
     evidence: dict[str, Any]

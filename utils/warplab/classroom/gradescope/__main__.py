@@ -68,9 +68,9 @@ def grade(root: Path, minutes: int) -> None:
     submission = one_submission(root / "submission", "student", assignment)
     submission = unless_from_another_handout(submission, assignment)
     limits = limits_within(assignment.limits, minutes, len(submission.notebooks))
-    paper = assignment.paper_of(submission.notebooks)
+    assigned = assignment.for_notebooks(submission.notebooks)
     # Gradescope's container and the files' permissions take bubblewrap's place.
-    result = grade_one(submission, paper, limits, trusted=_runs_as_another_user())
+    result = grade_one(submission, assigned, limits, trusted=_runs_as_another_user())
     results = results_json(assignment, result) | {"execution_time": int(time.monotonic() - start)}
     text = json.dumps(results, indent=1, allow_nan=False)
     write_whole(root / "results" / "results.json", text.encode())
@@ -85,8 +85,8 @@ def prepare(root: Path) -> None:
     if complaints := fetch_models(assignment.points):
         sys.exit("\n".join(complaints))
     solutions = submission_from(json.loads((root / "source" / SOLUTIONS_FILE).read_bytes()))
-    paper = replace(assignment.paper_for(None), variants={})
-    result = grade_one(solutions, paper, assignment.limits, trusted=True)
+    assigned = replace(assignment.for_student(None), variants={})
+    result = grade_one(solutions, assigned, assignment.limits, trusted=True)
     tests = results_json(assignment, result)["tests"]
     if failures := [test["output"] for test in tests if test["status"] != "passed"]:
         said = ["The solutions do not pass in this image.", result.reason, *failures, *result.notes]

@@ -29,9 +29,9 @@ from warplab.classroom.records import Result, Submission
 from warplab.classroom.records_json import as_json, submission_from
 from warplab.classroom.sandbox.bubblewrap import find_isolation
 from warplab.classroom.sandbox.models import MODEL_MISSING, fetch_models
-from warplab.classroom.student_assignment import Paper
+from warplab.classroom.student_assignment import StudentAssignment
 
-_Entry = tuple[Submission, Paper, str]
+_Entry = tuple[Submission, StudentAssignment, str]
 """With the key of its result."""
 
 
@@ -72,11 +72,11 @@ class Batch:
 
         def each_job(unsent: set[str]) -> Iterator[Job]:
             for entries in ([self._reference], self._entries()):
-                for submission, paper, key in entries:
+                for submission, assigned, key in entries:
                     if submission.outcome == "graded" and key in unsent:
                         unsent.remove(key)
                         code = code_only(submission)
-                        yield Job(key, code, paper, limits, hidden, package_digest(), trusted)
+                        yield Job(key, code, assigned, limits, hidden, package_digest(), trusted)
 
         def run(keys: set[str], at_once: int | None) -> Finished:
             if scheduler:
@@ -103,9 +103,9 @@ class Batch:
         return waiting.total()
 
     def __iter__(self) -> Iterator[Result]:
-        for submission, paper, key in self._entries():
+        for submission, assigned, key in self._entries():
             if submission.outcome != "graded":
-                yield grade_one(submission, paper, self.assignment.limits)
+                yield grade_one(submission, assigned, self.assignment.limits)
             elif result := self.store.load(key, submission):
                 yield result
             else:
@@ -135,17 +135,17 @@ class Batch:
 
     @cached_property
     def _reference(self) -> _Entry:
-        paper = replace(self.assignment.paper_for(None), variants={})
-        return self._entry(reference_submission(self.assignment), paper)
+        assigned = replace(self.assignment.for_student(None), variants={})
+        return self._entry(reference_submission(self.assignment), assigned)
 
     def _entries(self) -> Iterator[_Entry]:
         with self.roster.open() as lines:
             for line in lines:
                 submission = submission_from(json.loads(line))
-                yield self._entry(submission, self.assignment.paper_of(submission.notebooks))
+                yield self._entry(submission, self.assignment.for_notebooks(submission.notebooks))
 
-    def _entry(self, submission: Submission, paper: Paper) -> _Entry:
-        return submission, paper, key_of(submission, paper, self.assignment.limits)
+    def _entry(self, submission: Submission, assigned: StudentAssignment) -> _Entry:
+        return submission, assigned, key_of(submission, assigned, self.assignment.limits)
 
 
 @contextmanager

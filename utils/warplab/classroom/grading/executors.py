@@ -14,7 +14,7 @@ import psutil
 from warplab.classroom.grading.result_cache import package_digest, result_as_text
 from warplab.classroom.job import GraderError, grade_one
 from warplab.classroom.records import Limits, Submission
-from warplab.classroom.student_assignment import Paper
+from warplab.classroom.student_assignment import StudentAssignment
 
 CONNECT_SECONDS = 10
 WAIT_FOR_WORKER_SECONDS = 600
@@ -28,7 +28,7 @@ class Job:
 
     key: str
     submission: Submission
-    paper: Paper
+    assigned: StudentAssignment
     limits: Limits
     hidden: Sequence[Path]
     package: str
@@ -41,7 +41,7 @@ class Job:
                 " same one everywhere, and start the workers again"
             )
         return result_as_text(
-            grade_one(self.submission, self.paper, self.limits, self.hidden, stop, self.trusted)
+            grade_one(self.submission, self.assigned, self.limits, self.hidden, stop, self.trusted)
         )
 
 

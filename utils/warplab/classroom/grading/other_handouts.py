@@ -26,7 +26,7 @@ def unless_from_another_handout(submission: Submission, assignment: Assignment) 
 def _cause(notebook: Notebook, assignment: Assignment) -> str:
     drawn = [found for source in notebook.code for found in _DRAW.findall(source)]
     is_varied = (
-        not assignment.paper_for(None)
+        not assignment.for_student(None)
         .variants.keys()
         .isdisjoint(assignment.labs.get(notebook.lab or "", ()))
     )

@@ -10,7 +10,7 @@ from pathlib import Path
 from warplab.atomic_write import write_whole
 from warplab.classroom.records import Limits, Mark, Notebook, Result, Submission
 from warplab.classroom.records_json import as_json
-from warplab.classroom.student_assignment import Paper
+from warplab.classroom.student_assignment import StudentAssignment
 from warplab.colab.wheel import digest_of, package_files
 
 FORMAT_VERSION = 1
@@ -28,9 +28,9 @@ def code_only(submission: Submission) -> Submission:
     return Submission("", "", notebooks)
 
 
-def key_of(submission: Submission, paper: Paper, limits: Limits) -> str:
+def key_of(submission: Submission, assigned: StudentAssignment, limits: Limits) -> str:
     sizes = [float(size) for size in asdict(limits).values()]
-    decisive = [FORMAT_VERSION, package_digest(), code_only(submission), paper, sizes]
+    decisive = [FORMAT_VERSION, package_digest(), code_only(submission), assigned, sizes]
     return hashlib.sha256(as_json(decisive).encode()).hexdigest()
 
 

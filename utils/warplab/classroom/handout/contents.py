@@ -98,7 +98,7 @@ def _references(sources: Mapping[str, LabSource], solutions: Sequence[Solution])
 def _hints(
     assignment: Assignment, sources: Mapping[str, LabSource], solutions: Sequence[Solution]
 ) -> dict[str, list[str]]:
-    varied = assignment.paper_for(None).variants
+    varied = assignment.for_student(None).variants
 
     def shown(exercise: str, step: int, text: str) -> str:
         is_the_code = exercise in assignment.points and step == len(STEPS)

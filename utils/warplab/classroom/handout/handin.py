@@ -28,7 +28,9 @@ def check_handin(paths: Sequence[Path], assignment: Assignment) -> Handin:
         raise ValueError(f"{' and '.join(twice)} are the same lab. Check and hand in only one.")
     student_id = next((each.student_id for each in notebooks if each.student_id), None)
     submission = Submission(student_id or paths[0].stem, paths[0].name, notebooks)
-    result = grade_one(submission, assignment.paper_of(notebooks), assignment.limits, trusted=True)
+    result = grade_one(
+        submission, assignment.for_notebooks(notebooks), assignment.limits, trusted=True
+    )
 
     names = [name for lab in assignment.labs if lab in labs for name in assignment.labs[lab]]
     scores = {name: result.marks[name].score if name in result.marks else 0 for name in names}

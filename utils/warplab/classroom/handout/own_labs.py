@@ -93,8 +93,10 @@ def require_not_started(assignment: Assignment, files: Mapping[str, bytes]) -> N
         source = LabSource.parse(*source_of(lab, assignment.files))
         name = f"{source.name}.ipynb"
         notebook = read_notebook(name, files[name], assignment.labs)
-        paper = replace(assignment.paper_for(None), exercises=tuple(assignment.labs[lab]))
-        result = grade_one(Submission("", name, [notebook]), paper, assignment.limits, trusted=True)
+        assigned = replace(assignment.for_student(None), exercises=tuple(assignment.labs[lab]))
+        result = grade_one(
+            Submission("", name, [notebook]), assigned, assignment.limits, trusted=True
+        )
         faulty = {n for cell in source.cells for n in cell.metadata.get("faulty", "").split()}
         waits = any(MARK in code for code in notebook.code)
         faults = [result.reason] * (result.outcome != "graded")

@@ -20,7 +20,7 @@ def start(student_id: object, handout: str) -> None:
         # A grader has no handout.json, and is told of the exercises in its own way.
         print(error)
         return
-    found.assignment.paper_for(None).put_in_force()
+    found.assignment.for_student(None).put_in_force()
     if found.assignment.gpu_file:
         path = Path(_folder().name, "gpu.toml")
         path.write_text(found.assignment.gpu_file, "utf-8")

@@ -123,12 +123,12 @@ def find_isolation() -> Isolation:
 def _first_that_works(program: str) -> Isolation:
     for changes_user in (True, False) if os.getuid() == 0 else (False,):
         isolation = Isolation(program, changes_user=changes_user)
-        if not (complaint := _complaint_about(isolation)):
+        if not (complaint := _why_unusable(isolation)):
             return isolation
     return Isolation(None, f"bubblewrap does not work here ({complaint})")
 
 
-def _complaint_about(isolation: Isolation) -> str:
+def _why_unusable(isolation: Isolation) -> str:
     """Containers and some distributions forbid its namespaces, which only a trial shows."""
     with tempfile.TemporaryDirectory(prefix="warplab-trial-") as scratch:
         Path(scratch, "tmp").mkdir()

@@ -1,4 +1,4 @@
-"""A job's scratch folders, and running Python in one of them under the warden."""
+"""A job's scratch folders, and running Python in one of them under the supervisor."""
 
 import json
 import os
@@ -61,7 +61,7 @@ class Sandbox:
                 os.lchown(path, self.user, self.user)
         threads = THREADS_PER_PROCESS * limits.processes
         output_bytes = int(limits.output_mb * MEGABYTE)
-        # The kernel's limits are a little wider than the warden's, which can name the cause.
+        # The kernel's limits are a little wider than the supervisor's, which can name the cause.
         tasks = 2 * threads + (0 if self.user else _tasks_of_this_user())
         command = self.isolation.command(scratch, readable, hidden)
         command += [*bubblewrap.CONFINE, str(self.user), str(tasks), str(output_bytes + MEGABYTE)]
@@ -78,9 +78,9 @@ class Sandbox:
             "threads": threads + wrappers,
             "output_bytes": output_bytes,
         }
-        return self._under_warden(json.dumps(orders), limits.seconds + _GRACE_SECONDS)
+        return self._under_supervisor(json.dumps(orders), limits.seconds + _GRACE_SECONDS)
 
-    def _under_warden(self, orders: str, seconds: float) -> Ending:
+    def _under_supervisor(self, orders: str, seconds: float) -> Ending:
         deadline = time.monotonic() + seconds
         with subprocess.Popen(
             [sys.executable, "-P", supervisor.__file__],
@@ -99,7 +99,7 @@ class Sandbox:
                     raise CancelledError
                 if time.monotonic() > deadline:
                     break
-            # Without bubblewrap, a notebook is able to kill or suspend its warden.
+            # Without bubblewrap, a notebook is able to kill or suspend its supervisor.
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             status = process.wait()

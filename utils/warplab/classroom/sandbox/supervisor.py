@@ -93,7 +93,7 @@ def _descendants() -> list[psutil.Process]:
     return psutil.Process().children(recursive=True)
 
 
-class Warden:
+class Supervisor:
     def __init__(self, orders: dict[str, Any]) -> None:
         self.orders = orders
         self.room = orders["output_bytes"] + _folder_bytes(orders["folder"])
@@ -184,16 +184,16 @@ def main() -> None:
     # If the whole machine runs short, the kernel ends this job rather than the grader.
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
-    warden = Warden(orders)
+    supervisor = Supervisor(orders)
     try:
-        limit = warden.watch()
+        limit = supervisor.watch()
     finally:
-        warden.end_all()
+        supervisor.end_all()
     if limit == "abandoned":
         remove_folder(orders["job_folder"])
         return
-    tail = warden.tail.decode(errors="replace")
-    print(json.dumps({"limit": limit, "status": warden.status, "tail": tail}))
+    tail = supervisor.tail.decode(errors="replace")
+    print(json.dumps({"limit": limit, "status": supervisor.status, "tail": tail}))
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ class TypedIds:
         self._typed = set(map(normal_id, typed))
         self._shapes = Counter(map(_shape, self._typed))
         self._assignment = assignment
-        self.draw_variants = bool(assignment.paper_for(None).variants)
+        self.draw_variants = bool(assignment.for_student(None).variants)
         self.are_held = self.draw_variants and roster is not None
         """Whether an id must be on the roster: a variant is drawn from it."""
         if roster and roster.is_gradebook:
@@ -105,4 +105,4 @@ class TypedIds:
         )
 
     def _draw_alike(self, one: str, other: str) -> bool:
-        return self._assignment.paper_for(one) == self._assignment.paper_for(other)
+        return self._assignment.for_student(one) == self._assignment.for_student(other)

@@ -147,7 +147,7 @@ def _submission(
     typed = list(dict.fromkeys(item.typed_id for item in work if item.typed_id))
     if len(set(map(normal_id, typed))) > 1:
         remarks.append(f"The student-id cells differ: {', '.join(map(repr, typed))}.")
-    if outcome == "graded" and not typed and assignment.paper_for(None).variants:
+    if outcome == "graded" and not typed and assignment.for_student(None).variants:
         drawn_for = repr(notebooks[0].student_id) if notebooks[0].student_id else "a blank id"
         remarks.append(f"There is no student id, so the variant is the one for {drawn_for}.")
     identifiers = {owner.system: owner.id, "name": owner.name} if owner.system else {}

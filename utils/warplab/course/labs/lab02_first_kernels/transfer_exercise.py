@@ -24,7 +24,7 @@ from warplab.runtime.frontends.cupy_shim import arrays, patching
 LENGTHS = (1000, 70_001, 1)
 
 
-class _Customs(EmulatedDevice):
+class _CopyCountingDevice(EmulatedDevice):
     foreign_array = "{name} was made outside the function. Use its arguments, or make it there"
 
     def __init__(self, gpu: GPU) -> None:
@@ -68,7 +68,7 @@ class _TransferExercise:
 
     def judge(self, answer: Answer) -> Verdict:
         for length in LENGTHS:
-            with patching.using(device := _Customs(current_gpu())):
+            with patching.using(device := _CopyCountingDevice(current_gpu())):
                 try:
                     verdict = self._try(answer, _random(length), device)
                 except (Exception, SystemExit) as error:
@@ -77,7 +77,7 @@ class _TransferExercise:
                 return verdict
         return verdict
 
-    def _try(self, answer: Answer, x: np.ndarray, device: _Customs) -> Verdict:
+    def _try(self, answer: Answer, x: np.ndarray, device: _CopyCountingDevice) -> Verdict:
         raise NotImplementedError
 
     def _failure(self, length: int, *reasons: str) -> Verdict:
@@ -111,7 +111,7 @@ def _line(slope: float, offset: float) -> Answer:
 class ChainExercise(_TransferExercise):
     """`answer(first, second, x)` takes a NumPy vector through two launches, with one trip."""
 
-    def _try(self, answer: Answer, x: np.ndarray, device: _Customs) -> Verdict:
+    def _try(self, answer: Answer, x: np.ndarray, device: _CopyCountingDevice) -> Verdict:
         slope, offset, next_slope, next_offset = np.random.default_rng(x.size).uniform(1, 2, 4)
         first, second = (slope, offset), (next_slope, next_offset)
         given = x.copy()
@@ -149,7 +149,7 @@ class SharingExercise(_TransferExercise):
 
     formula: Callable[[np.ndarray], np.ndarray]
 
-    def _try(self, answer: Answer, x: np.ndarray, device: _Customs) -> Verdict:
+    def _try(self, answer: Answer, x: np.ndarray, device: _CopyCountingDevice) -> Verdict:
         given = arrays.from_host(x)
         device.crossings.clear()
         view = answer(given)

@@ -51,7 +51,7 @@ def _work(chunk: Any, stream: Any = 0) -> None:
     _KERNEL((max(1, -(-chunk.size // 256)),), (256,), (chunk, chunk.size), stream=stream)
 
 
-class _Rig(EmulatedDevice):
+class _StreamTestDevice(EmulatedDevice):
     foreign_array = "{name} was made outside the function. Use its arguments"
 
     def __init__(self, gpu: GPU) -> None:
@@ -103,15 +103,15 @@ class _StreamExercise:
     def _cases(self) -> Iterator[_Case]:
         raise NotImplementedError
 
-    def _inefficiency(self, rig: _Rig, streams: Any) -> str | None:
+    def _inefficiency(self, device: _StreamTestDevice, streams: Any) -> str | None:
         return None
 
     def judge(self, answer: Answer) -> Verdict:
         session, verdicts = current(), []
         for case in self._cases():
-            with session.using(rig := _Rig(session.gpu)):
+            with session.using(device := _StreamTestDevice(session.gpu)):
                 try:
-                    verdict = self._try(answer, case, rig)
+                    verdict = self._try(answer, case, device)
                 except (Exception, SystemExit) as error:
                     verdict = self._failure(case, describe_exception(error))
             if verdict.status in ("failed", "not started"):
@@ -122,25 +122,25 @@ class _StreamExercise:
     def _failure(self, case: _Case, *reasons: str) -> Verdict:
         return Verdict(self.name, "failed", [f"With {case.description}:", *reasons])
 
-    def _try(self, answer: Answer, case: _Case, rig: _Rig) -> Verdict:
+    def _try(self, answer: Answer, case: _Case, device: _StreamTestDevice) -> Verdict:
         values = np.random.default_rng(case.shape).standard_normal(case.shape, np.float32)
         x, y = (cuda.pinned_array(case.shape, np.float32) for _ in range(2))
         x[:], y[:] = values, 0
         buffers, streams = case.resources()
-        rig.allocations = 0
-        answer(rig.work, x, y, buffers, streams)
-        if not rig.spans:
+        device.allocations = 0
+        answer(device.work, x, y, buffers, streams)
+        if not device.spans:
             return Verdict(self.name, "not started", ["The function queues nothing yet."])
-        if self.waits_at_the_end and rig.hazards.has_undelivered_results:
+        if self.waits_at_the_end and device.hazards.has_undelivered_results:
             return self._failure(case, _NO_WAIT)
-        inefficiency = self._common_inefficiency(rig) or self._inefficiency(rig, streams)
-        seconds = rig.clock.synchronize() / TICKS_PER_SECOND
+        inefficiency = self._common_inefficiency(device) or self._inefficiency(device, streams)
+        seconds = device.clock.synchronize() / TICKS_PER_SECOND
         if not np.array_equal(x, values):
             return self._failure(case, "It changes x, which is an input.")
         if wrong := _mismatch(y.ravel(), values.ravel()):
             return self._failure(case, *wrong)
 
-        share = seconds / (3 * rig.stage_seconds(x.nbytes))
+        share = seconds / (3 * device.stage_seconds(x.nbytes))
         most = SLACK * (case.chunks + 2) / (3 * case.chunks)
         reasons = ["Right in every case, with no race between streams, on the emulator."]
         if case.chunks > 1:
@@ -153,15 +153,15 @@ class _StreamExercise:
         return Verdict(self.name, "passed", reasons)
 
     @staticmethod
-    def _common_inefficiency(rig: _Rig) -> str | None:
-        if any(span.stream == 0 for span in rig.spans):
+    def _common_inefficiency(device: _StreamTestDevice) -> str | None:
+        if any(span.stream == 0 for span in device.spans):
             return _DEFAULT_STREAM
-        if rig.has_pageable_copy:
+        if device.has_pageable_copy:
             return (
                 "It copies to or from pageable memory, and the host has to wait for that."
                 " .copy_to_host() with no array makes a pageable one: pass it the part of y."
             )
-        if rig.allocations:
+        if device.allocations:
             return "It allocates device memory, and should use only what it is given."
         return None
 
@@ -217,10 +217,10 @@ class EnqueueExercise(_StreamExercise):
         for length in (1000, 33):
             yield _Case(f"x of {length}", (length,), 1, partial(_buffer_and_stream, length))
 
-    def _inefficiency(self, rig: _Rig, streams: Any) -> str | None:
-        if any(span.stream != int(streams) for span in rig.spans):
+    def _inefficiency(self, device: _StreamTestDevice, streams: Any) -> str | None:
+        if any(span.stream != int(streams) for span in device.spans):
             return "It uses another stream than the one that it is given, and its caller waits for."
-        if rig.clock.host:
+        if device.clock.host:
             return "The host waits for the GPU. Leave that to the caller, who has more to queue."
         return None
 
@@ -254,8 +254,8 @@ class RingExercise(_StreamExercise):
             resources = partial(_buffers_and_roles, length, count)
             yield _Case(f"{rows} rows and {count} buffers", (rows, length), rows, resources)
 
-    def _inefficiency(self, rig: _Rig, streams: Any) -> str | None:
-        if any(span.engine == SMS and span.stream != int(streams[1]) for span in rig.spans):
+    def _inefficiency(self, device: _StreamTestDevice, streams: Any) -> str | None:
+        if any(span.engine == SMS and span.stream != int(streams[1]) for span in device.spans):
             return "Every launch must be in the stream `compute`, which keeps the rows in order."
         return None
 
