@@ -14,13 +14,14 @@ import pytest
 
 from warplab.classroom.custom_exercises import COURSE_LABS
 from warplab.classroom.gradescope import write_autograder
-from warplab.classroom.gradescope.__main__ import grade, is_open_to_all, limits_within
+from warplab.classroom.gradescope.__main__ import account_ids, grade, is_open_to_all, limits_within
 from warplab.classroom.gradescope.packing import needs_pytorch
 from warplab.classroom.gradescope.results import results_json
 from warplab.classroom.job import SCORING_START_SECONDS
 from warplab.classroom.records import Limits, Mark, Result, Submission
 from warplab.classroom.settings import load_assignment
 from warplab.classroom.settings.labs import source_of
+from warplab.classroom.submissions import one_submission
 from warplab.cli import main
 from warplab.course.notebooks.bundled import PACKAGE
 
@@ -172,6 +173,27 @@ def test_a_broken_submission_gets_results_with_a_reason(root, files, status):
     results = read_results(root)
     assert (results["score"], len(results["tests"])) == (0, 3)
     assert results["output"].startswith(f"{status.capitalize()}. ")
+
+
+@pytest.mark.parametrize("sid", ["s1001", None])
+def test_the_id_that_draws_the_variant_is_the_accounts(root, folder, sid):
+    assignment, email = load_assignment(folder), "one@example.edu"
+    users = [{"email": email, "id": 1, "name": "Student One", "sid": sid}]
+    (root / "submission_metadata.json").write_text(json.dumps({"users": users}))
+    own, for_student = sid or email, assignment.for_student
+    other = next(t for n in range(1, 20) if for_student(t := own + "." * n) != for_student(own))
+
+    def handed_in(typed):
+        work = notebook(f"STUDENT_ID = {typed!r}", "wl.check('matmul.coalesced', f)")
+        (root / "submission/a.ipynb").write_text(work)
+        return one_submission(root / "submission", "student", assignment, account_ids(root))
+
+    for typed in (own.upper(), ""):
+        assert assignment.for_notebooks(handed_in(typed).notebooks) == for_student(own)
+    handed_in(other)
+    grade(root, 10)
+    assert read_results(root)["output"].startswith("Conflict. ")
+    assert f"your account has {own!r}" in read_results(root)["output"]
 
 
 def test_there_are_results_even_if_the_grader_dies(root):

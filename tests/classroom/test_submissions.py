@@ -13,7 +13,7 @@ import pytest
 
 from warplab.classroom.assignment import Assignment
 from warplab.classroom.notebooks import NotebookError, read_notebook
-from warplab.classroom.submissions import find_submissions
+from warplab.classroom.submissions import by_student, read_hand_ins
 
 EXERCISES = {"06": ["matmul.naive"], "07": ["matmul.coalesced"], "08": ["matmul.cpp"]}
 LAB_07 = Assignment("Lab 07", {"07": EXERCISES["07"]}, {"matmul.coalesced": 1})
@@ -51,7 +51,7 @@ def find(tmp_path):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_bytes(data)
         paths = sorted({tmp_path / Path(name).parts[0] for name in contents})
-        found = list(find_submissions(paths, assignment, **options))
+        found = by_student(read_hand_ins(paths, assignment, **options), assignment)
         assert len({submission.student for submission in found}) == len(found)
         return {submission.student: submission for submission in found}
 
@@ -244,9 +244,9 @@ def test_a_folder_of_the_teachers_own_is_left_out(find, tmp_path):
 
 def test_a_missing_or_empty_path_is_an_error(tmp_path):
     with pytest.raises(ValueError, match="no file or folder"):
-        find_submissions([tmp_path / "absent"], LAB_07)
+        read_hand_ins([tmp_path / "absent"], LAB_07)
     with pytest.raises(ValueError, match="no submission"):
-        find_submissions([tmp_path], LAB_07)
+        read_hand_ins([tmp_path], LAB_07)
 
 
 def test_memory_does_not_grow_with_saved_outputs(tmp_path):
@@ -254,7 +254,7 @@ def test_memory_does_not_grow_with_saved_outputs(tmp_path):
     (tmp_path / "all.zip").write_bytes(zipped({f"s{n}.ipynb": data for n in range(30)}))
     tracemalloc.start()
     try:
-        found = list(find_submissions([tmp_path / "all.zip"], LAB_07))
+        found = by_student(read_hand_ins([tmp_path / "all.zip"], LAB_07), LAB_07)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

@@ -1,6 +1,6 @@
 import pytest
 
-from warplab.classroom.gradebook import fill_gradebook, read_gradebook
+from warplab.classroom.gradebook import fill_gradebook, read_gradebook, scaled
 from warplab.classroom.records import Submission
 from warplab.classroom.sheets.reading import SheetError, as_text, from_text, read_sheet
 
@@ -43,7 +43,7 @@ def fill(tmp_path):
         path, copy = tmp_path / "export.csv", tmp_path / "copy.csv"
         path.write_bytes(data)
         gradebook = read_gradebook(path, title, **options)
-        filled = fill_gradebook(gradebook, scores, max_score, copy, scale)
+        filled = fill_gradebook(scaled(gradebook, max_score, scale), scores, max_score, copy)
         assert path.read_bytes() == data
         return copy.read_bytes(), filled
 
@@ -130,10 +130,14 @@ def test_earlier_entries_are_kept_or_reported(fill):
     assert len(filled.left) == 2
 
 
-def test_other_points_are_reported_and_scaled_only_when_asked(fill):
+def test_other_points_stop_the_run_until_the_teacher_says_whether_to_scale(fill):
+    with pytest.raises(
+        SheetError, match=r"10 points, but the assignment has 5\. Add --gradebook-s"
+    ):
+        fill(canvas(), [], max_score=5, scale=None)
     copy, filled = fill(canvas(), [(by("101"), 4)], max_score=5)
     assert copy.decode() == canvas("4.00")
-    assert "10 points, but it has 5" in str(filled)
+    assert "out of 5 points, and are not scaled" in str(filled)
     assert fill(canvas(), [(by("101"), 4)], max_score=5, scale=True)[0].decode() == canvas("8.00")
     with pytest.raises(SheetError, match="cannot be scaled"):
         fill(MOODLE.format("", "", ""), [], scale=True)

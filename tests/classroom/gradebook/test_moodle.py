@@ -1,9 +1,7 @@
 import pytest
 
-from warplab.classroom.gradebook import fill_gradebook, read_gradebook
-from warplab.classroom.gradebook.layout import with_maximum
+from warplab.classroom.gradebook import fill_gradebook, read_gradebook, scaled
 from warplab.classroom.gradebook.matching import with_lateness
-from warplab.classroom.gradebook.roster import roster_of
 from warplab.classroom.gradebook.roster_file import read_roster
 from warplab.classroom.records import Submission
 from warplab.classroom.sheets.reading import SheetError
@@ -57,16 +55,16 @@ def read(tmp_path):
     return read
 
 
-def filled(gradebook, comment, scale=False):
+def filled(gradebook, comment):
     copy, comments = gradebook.sheet.path.with_name("copy.csv"), {w.student: comment for w in WORK}
-    fill_gradebook(gradebook, [(work, 8) for work in WORK], 10, copy, scale, comments)
+    fill_gradebook(gradebook, [(work, 8) for work in WORK], 10, copy, comments)
     return copy.read_text(gradebook.sheet.encoding)
 
 
 @pytest.mark.parametrize("language", WORKSHEETS)
 def test_a_worksheet_tells_who_is_late_and_who_is_locked(read, language):
     gradebook = read(WORKSHEETS[language])
-    for roster in roster_of(gradebook), read_roster(gradebook.sheet.path):
+    for roster in gradebook.roster, read_roster(gradebook.sheet.path):
         assert [work.is_late for work in with_lateness(roster, WORK)] == [False, True, True, False]
     rows = [line.split(",") for line in filled(gradebook, "Good").splitlines()[1:]]
     done = ("8.00", "[Grading: Good]")
@@ -86,16 +84,16 @@ def test_a_gradebook_export_needs_its_maximum(read, names, kinds):
     headings = ",".join(f"X: Lab {lab} ({kind})" for lab in (7, 8) for kind in kinds)
     gradebook = read(f"{names},{headings}\nA,A,-,-,-,,-,-,-,\n")
     with pytest.raises(SheetError, match="--gradebook-max"):
-        with_maximum(gradebook, None)
-    copy = filled(with_maximum(gradebook, 100), "Good", scale=True)
+        scaled(gradebook, 10, maximum=None)
+    copy = filled(scaled(gradebook, 10, maximum=100), "Good")
     assert copy.splitlines()[1] == "A,A,80.00,-,-,[Grading: Good],-,-,-,"
 
 
 def test_a_maximum_that_the_export_denies_is_refused(read):
     gradebook = read(WORKSHEETS["en"])
-    assert with_maximum(gradebook, None) == with_maximum(gradebook, 10) == gradebook
+    assert scaled(gradebook, 10, maximum=None) == scaled(gradebook, 10, maximum=10) == gradebook
     with pytest.raises(SheetError, match="10 points, not the 100"):
-        with_maximum(gradebook, 100)
+        scaled(gradebook, 10, maximum=100)
 
 
 def test_a_comment_stays_text_and_replaces_only_its_own_forerunner(read):

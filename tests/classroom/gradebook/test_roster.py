@@ -6,9 +6,8 @@ import pytest
 
 from warplab.classroom.assignment import Assignment
 from warplab.classroom.gradebook import fill_gradebook, read_gradebook
-from warplab.classroom.gradebook.roster import roster_of
 from warplab.classroom.gradebook.roster_file import read_roster
-from warplab.classroom.submissions import find_submissions
+from warplab.classroom.submissions import by_student, read_hand_ins
 
 PLAIN = Assignment("Lab 07", {"07": ["matmul.coalesced"]}, {"matmul.coalesced": 10})
 VARIED = replace(PLAIN, variant_key="key")
@@ -42,8 +41,8 @@ def find(tmp_path):
             path.write_text(notebook(typed, f"# {name}"), encoding="utf-8")
         if export:
             (tmp_path / "export.csv").write_text(export, encoding="utf-8")
-            roster = roster or roster_of(read_gradebook(tmp_path / "export.csv", "Lab 07"))
-        found = find_submissions([tmp_path / "in"], assignment, roster=roster)
+            roster = roster or read_gradebook(tmp_path / "export.csv", "Lab 07").roster
+        found = by_student(read_hand_ins([tmp_path / "in"], assignment), assignment, roster)
         return {submission.student: submission for submission in found}
 
     return find
@@ -60,7 +59,7 @@ def imported(tmp_path):
         copy = tmp_path / "copy.csv"
         fill_gradebook(read_gradebook(tmp_path / "export.csv", "Lab 07"), pairs, 10, copy)
         filled = read_gradebook(copy, "Lab 07")
-        return [student.row[filled.column] for student in filled.students]
+        return [student.row[filled.column] for student in filled.roster.students]
 
     return imported
 
@@ -146,6 +145,23 @@ def test_zeros_in_front_are_a_spreadsheets_loss_only_if_the_class_types_them(fin
     export = CANVAS.replace("s1001", "41").replace("s1002", "42").replace("s1003", "43")
     found = find({"a.ipynb": "0041", "b.ipynb": "0042", "c.ipynb": cheat}, export, VARIED)
     assert outcomes(found) == {"0041": "graded", "0042": "graded", cheat: "conflict"}
+
+
+@pytest.mark.parametrize("usual", ["s100{n}", "{login}", "{login}@example.edu", "10{n}"])
+def test_only_the_kind_of_id_that_the_class_types_draws_a_variant(find, listed, usual):
+    one, two, three = (usual.format(n=n, login=x) for n, x in enumerate(["one", "two", "three"], 1))
+    own = ["s1003", "three", "three@example.edu", "103", "Student Three"]
+    other = next(text for text in own if VARIED.for_student(text) != VARIED.for_student(three))
+    files = {
+        "onestudent_101_1_a.ipynb": one,
+        "twostudent_102_2_a.ipynb": two,
+        "threestudent_103_3_a.ipynb": other,
+    }
+    found = find(files, CANVAS, VARIED)
+    assert list(outcomes(found).values()) == ["graded", "conflict", "graded"]
+    assert f"export.csv has {three!r}" in found["threestudent"].reason
+    accepting = listed(CANVAS.replace("Lab 07 (5)", "Variant id").rstrip() + other)
+    assert set(outcomes(find(files, CANVAS, VARIED, accepting)).values()) == {"graded"}
 
 
 def test_a_blank_id_draws_the_students_own_variant(find):

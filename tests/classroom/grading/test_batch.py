@@ -8,7 +8,8 @@ import pytest
 from warplab.classroom.assignment import whole_labs
 from warplab.classroom.grading import batch, executors, result_cache
 from warplab.classroom.grading import run as grading
-from warplab.classroom.grading.batch import open_batch
+from warplab.classroom.grading.batch import Batch
+from warplab.classroom.grading.results_folder import locked
 from warplab.classroom.records import Limits, Mark, Notebook, Result, Submission
 from warplab.classroom.sandbox.bubblewrap import Isolation
 from warplab.cli import main
@@ -44,7 +45,8 @@ def ran(monkeypatch):
 
 
 def grade(out, submissions=CLASS, assignment=LAB, **options):
-    with open_batch(submissions, assignment, out) as opened:
+    with locked(out):
+        opened = Batch(assignment, submissions, out)
         return opened.grade(jobs=1, **options), list(opened)
 
 
@@ -107,16 +109,17 @@ def test_equal_code_runs_once_and_what_was_set_aside_never(ran, tmp_path):
 
 
 def test_two_runs_cannot_share_a_folder(ran, tmp_path):
-    with open_batch(CLASS, LAB, tmp_path), pytest.raises(ValueError, match="another run"):
+    with locked(tmp_path), pytest.raises(ValueError, match="another run"):
         grade(tmp_path)
 
 
-def test_memory_does_not_grow_with_the_class(ran, tmp_path):
+def test_memory_does_not_grow_with_the_results(ran, tmp_path):
     def peak(count):
+        handed_in = [submission(n, f"x = {n}".ljust(200_000)) for n in range(count)]
         tracemalloc.start()
         try:
-            handed_in = (submission(n, f"x = {n}".ljust(200_000)) for n in range(count))
-            with open_batch(handed_in, LAB, tmp_path / str(count)) as opened:
+            with locked(out := tmp_path / str(count)):
+                opened = Batch(LAB, handed_in, out)
                 opened.grade(jobs=1)
                 assert sum(1 for _ in opened) == count
             return tracemalloc.get_traced_memory()[1]
@@ -127,7 +130,7 @@ def test_memory_does_not_grow_with_the_class(ran, tmp_path):
 
 
 def test_the_terminal_says_when_there_is_no_sandbox(ran, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(grading, "find_submissions", lambda *_: CLASS)
+    monkeypatch.setattr(grading, "_submissions", lambda *_: (CLASS, []))
     monkeypatch.setenv("WARPLAB_SANDBOX", "off")
     command = ["grade", "class", "--lab", "7", "--out", str(tmp_path)]
     assert main([*command, "--require-sandbox"]) == 2
@@ -150,7 +153,7 @@ def test_the_terminal_says_when_there_is_no_sandbox(ran, tmp_path, monkeypatch, 
 def test_a_teachers_slip_is_named_before_anything_runs(
     ran, tmp_path, monkeypatch, capsys, options, words
 ):
-    monkeypatch.setattr(grading, "find_submissions", lambda *_: CLASS)
+    monkeypatch.setattr(grading, "_submissions", lambda *_: (CLASS, []))
     assert main(["grade", "class", "--lab", "07", "--out", str(tmp_path), *options]) == 2
     assert words in capsys.readouterr().err
     assert not ran

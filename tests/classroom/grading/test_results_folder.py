@@ -4,13 +4,16 @@ import csv
 import json
 import threading
 import zipfile
+from dataclasses import asdict
 from pathlib import Path
 
 import openpyxl
 import pytest
 
 from warplab.classroom.grading import batch, executors
+from warplab.classroom.notebooks import read_notebook
 from warplab.classroom.records import Mark, Result, Submission
+from warplab.classroom.settings import load_assignment
 from warplab.classroom.variants import variant_key, with_variants
 from warplab.cli import main
 from warplab.course.notebooks.source import Cell
@@ -260,6 +263,78 @@ def test_a_rerun_keeps_the_roster(capsys, option):
     Path("export.csv").unlink()
     assert grade("class.zip") == 2
     assert "export.csv, which is gone" in capsys.readouterr().err
+
+
+def test_earlier_work_is_held_against_a_later_roster_and_can_be_accepted_again():
+    for_student = load_assignment("hw.toml").for_student
+    padded = next(t for n in range(1, 9) if for_student(t := "s2" + "x" * n) != for_student("s2"))
+    hand_in("class.zip", twostudent_2_77_lab=notebook(padded))
+    grade("class.zip")
+    mark("twostudent,2")
+    Path("class.zip").unlink()
+    hand_in("late.zip", onestudent_1_78_lab=notebook("s1"))
+    grade("late.zip", "--gradebook", "export.csv")
+    assert column("status") == {"onestudent": "graded", "twostudent": "conflict"}
+    assert imported() == {"s1": "8.00", "s2": ""}
+    Path("roster.csv").write_text(EXPORT.replace("s2,s2", f"{padded},s2"))
+    grade("late.zip", "--gradebook", "export.csv", "--roster", "roster.csv")
+    assert imported() == {"s1": "8.00", "s2": "10.00"}
+
+
+def test_a_duplicate_lasts_until_a_file_is_skipped_or_removed():
+    hand_in("class.zip", a=notebook("s1"), b=notebook("s1", "wrong"))
+    for options, status in [([], "duplicate"), (["--skip", "b.*"], "graded"), ([], "duplicate")]:
+        grade("class.zip", *options)
+        assert column("status") == {"s1": status}
+    hand_in("class.zip", a=notebook("s1"))
+    grade("class.zip")
+    assert (column("score"), column("reason")) == ({"s1": "8"}, {"s1": ""})
+
+
+def test_a_later_file_with_anothers_id_does_not_displace_that_students_work():
+    grade("class.zip")
+    hand_in("class.zip", s3=notebook("s2", "wrong"))
+    grade("class.zip")
+    assert column("score") == {"s1": "8", "s2": "8", "s3": "0"}
+    hand_in("class.zip", s3=notebook("s3", "wrong"))
+    grade("class.zip")
+    assert column("status") == dict.fromkeys(["s1", "s2", "s3"], "graded")
+
+
+def test_marks_follow_a_row_that_a_roster_renames():
+    hand_in("class.zip", s1=notebook("A-77"))
+    grade("class.zip")
+    mark("A-77,2")
+    grade("class.zip", "--gradebook", "export.csv")
+    assert column("score") == {"s1": "10"}
+
+
+def test_the_first_format_of_kept_work_opens():
+    def entry(student, number, code, **more):
+        notebooks = [asdict(read_notebook("a.ipynb", notebook("s1", code).encode()))]
+        known = {"canvas": number, "name": "ann", "typed": f"s{number}"}
+        fields = {"student": student, "source": "gone.zip/a.ipynb", "identifiers": known}
+        return {"origin": "/gone.zip", "submission": fields | {"notebooks": notebooks} | more}
+
+    grade("class.zip")
+    cut = {"notebooks": [], "outcome": "unreadable", "reason": "It is cut.", "identifiers": {}}
+    entries = [entry("ann (7)", "7", "wrong"), entry("ann (8)", "8", "wrong", is_late=True)]
+    entries += [entry("bob", "9", "", **cut), entry("ann", "7", "right")]
+    (OUT / ".results/submissions.json").write_text(json.dumps({"format": 1, "handed_in": entries}))
+    for _ in range(2):
+        grade("class.zip")
+        scores = {"ann (7)": "8", "ann (8)": "0", "bob": "0", "s1": "8", "s2": "8"}
+        assert column("score") == scores
+        assert (column("late")["ann (8)"], column("reason")["bob"]) == ("yes", "It is cut.")
+
+
+def test_other_points_in_the_gradebook_stop_the_run_before_it_starts(ran, capsys):
+    Path("export.csv").write_text(EXPORT.replace(",10", ",100"))
+    assert grade("class.zip", "--gradebook", "export.csv") == 2
+    assert "--gradebook-scale" in capsys.readouterr().err and not ran
+    for option, score in [("--gradebook-scale", "80.00"), ("--no-gradebook-scale", "8.00")]:
+        grade("class.zip", "--gradebook", "export.csv", option)
+        assert imported()["s1"] == score
 
 
 def test_a_handout_without_variants_is_not_scored_on_one():

@@ -9,7 +9,7 @@ from warplab.classroom.handout.cells import handout_cells
 from warplab.classroom.handout.record import Handout, read_handout
 from warplab.classroom.notebooks import read_notebook
 from warplab.classroom.settings import load_assignment
-from warplab.classroom.submissions import find_submissions, one_submission
+from warplab.classroom.submissions import by_student, one_submission, read_hand_ins
 from warplab.cli import main
 from warplab.course.notebooks import bundled
 from warplab.course.notebooks.source import LabSource
@@ -56,7 +56,8 @@ def test_the_grader_gets_the_code_of_a_plain_handout_and_none_of_the_first_cell(
         (tmp_path / f"Copy_of_{name}").write_text(json.dumps(saved(folder, name), indent=2))
     (tmp_path / "copy_of_07_coalescing.py").write_text("print()")
     assignment = load_assignment(folder)
-    submissions = {each.student: each for each in find_submissions([tmp_path], assignment)}
+    found = by_student(read_hand_ins([tmp_path], assignment), assignment)
+    submissions = {each.student: each for each in found}
     first, second = submissions["zoe"].notebooks
     assert (first.lab, second.lab) == ("07", "40")
     source, handout = (

@@ -11,7 +11,7 @@ from warplab.classroom.records import Mark, Result
 from warplab.classroom.reports import write_reports
 from warplab.classroom.reports.grades import ManualMarks
 from warplab.classroom.reports.returning import comment_on, write_feedback_zips
-from warplab.classroom.submissions import find_submissions
+from warplab.classroom.submissions import by_student, read_hand_ins
 
 ASSIGNMENT = whole_labs(["07"], None)
 EXERCISE = next(iter(ASSIGNMENT.points))
@@ -35,11 +35,12 @@ def unzipped(data):
 
 @pytest.fixture
 def grades_of(tmp_path):
-    def grades_of(files):
+    def grades_of(files, roster=None):
         (tmp_path / "class.zip").write_bytes(zipped(files))
+        found = read_hand_ins([tmp_path / "class.zip"], ASSIGNMENT)
         results = [
             Result(each, each.outcome, each.reason, {EXERCISE: Mark("passed", 1)})
-            for each in find_submissions([tmp_path / "class.zip"], ASSIGNMENT)
+            for each in by_student(found, ASSIGNMENT, roster)
         ]
         return list(write_reports(tmp_path / "out", ASSIGNMENT, results).grades)
 
@@ -113,6 +114,30 @@ def test_an_unknown_groups_page_does_not_go_to_the_student_with_its_number(tmp_p
     grades = grades_of({"Team B_3_assignsubmission_file/lab.ipynb": NOTEBOOK})
     assert "no student of this name" in write_feedback_zips(out, grades, read_roster(worksheet))[1]
     assert not (out / "feedback-moodle.zip").exists()
+
+
+def test_a_groups_page_goes_back_unless_an_outsider_has_its_number(tmp_path, grades_of):
+    worksheet, out = tmp_path / "worksheet.csv", tmp_path / "out"
+    rows = [f"Participant {n},Student {n},{team},,10" for n, team in enumerate("AABC", 1)]
+    worksheet.write_text("\n".join(["Identifier,Full name,Group,Grade,Maximum grade", *rows]))
+    roster = read_roster(worksheet)
+    files = {f"{name}_assignsubmission_file/lab.ipynb": NOTEBOOK for name in ("A_70", "B_3", "C_1")}
+    said = write_feedback_zips(out, grades_of(files, roster), roster)
+    assert unzipped((out / "feedback-moodle.zip").read_bytes()) == {
+        f"for-{name}_assignsubmission_file_feedback.html": (out / "feedback" / page).read_bytes()
+        for name, page in [("A_70", "A.html"), ("B_3", "B.html")]
+    }
+    assert "C.html" in said[-1] and "participant 1" in said[-1]
+
+
+def test_names_keep_their_combining_marks(tmp_path, grades_of):
+    names = ["किरण", "करुण", "น้ำ", "นำ", "மாலா", "மிலா"]
+    files = {f"{name}_{n}_assignsubmission_file/a.ipynb": NOTEBOOK for n, name in enumerate(names)}
+    grades = grades_of(files)
+    assert {grade.page for grade in grades} == {f"{name}.html" for name in names}
+    write_feedback_zips(tmp_path / "out", grades)
+    entries = unzipped((tmp_path / "out/feedback-moodle.zip").read_bytes())
+    assert {entry.split("_")[0] for entry in entries} == {f"for-{name}" for name in names}
 
 
 def test_the_comment_accounts_for_the_score(grades_of):

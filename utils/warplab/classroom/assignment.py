@@ -48,8 +48,13 @@ class Assignment:
     """As in a StudentAssignment."""
 
     @property
+    def worth(self) -> dict[str, float]:
+        """The points of each exercise, and then of each question."""
+        return {**self.points, **{each.name: each.points for each in self.questions}}
+
+    @property
     def max_score(self) -> float:
-        return sum(self.points.values()) + sum(question.points for question in self.questions)
+        return sum(self.worth.values())
 
     def for_student(self, student_id: str | None) -> StudentAssignment:
         """For the id in the notebook's STUDENT_ID cell."""

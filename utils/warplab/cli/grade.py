@@ -61,7 +61,11 @@ def add_to(commands: Any) -> None:
     add("--gradebook", type=Path, metavar="FILE", help="from Canvas or Moodle: CSV or .xlsx")
     add("--gradebook-column", metavar="NAME", help="if it is not the assignment's title")
     add("--gradebook-encoding", metavar="NAME", help="such as cp1250, if names come out wrong")
-    add("--gradebook-scale", action="store_true", help="scale the scores to the column's points")
+    add(
+        "--gradebook-scale",
+        action=argparse.BooleanOptionalAction,
+        help="whether to scale the scores, if the column has other points",
+    )
     add("--gradebook-max", type=_amount, metavar="N", help="the column's points, if not exported")
     command.set_defaults(run=_grade)
 
@@ -73,16 +77,15 @@ def _refuse_clashes(options: argparse.Namespace) -> None:
         raise ValueError(
             "--require-sandbox is about this machine, so it cannot go with --scheduler"
         )
-    details = options.gradebook_column, options.gradebook_encoding, options.gradebook_scale
-    if (any(details) or options.gradebook_max) and not options.gradebook:
+    details = options.gradebook_column, options.gradebook_encoding, options.gradebook_max
+    if (any(details) or options.gradebook_scale is not None) and not options.gradebook:
         raise ValueError("name the gradebook too, with --gradebook")
 
 
 def _grade(options: argparse.Namespace) -> int:
     _refuse_clashes(options)
     from warplab.classroom.assignment import whole_labs
-    from warplab.classroom.gradebook import read_gradebook
-    from warplab.classroom.gradebook.layout import with_maximum
+    from warplab.classroom.gradebook import read_gradebook, scaled
     from warplab.classroom.gradebook.roster_file import read_roster
     from warplab.classroom.grading.run import Run, grade_class
     from warplab.classroom.settings import load_assignment
@@ -99,6 +102,7 @@ def _grade(options: argparse.Namespace) -> int:
     gradebook = options.gradebook and read_gradebook(
         options.gradebook, assignment.title, options.gradebook_column, options.gradebook_encoding
     )
+    scale = options.gradebook_scale, options.gradebook_max
     run = Run(
         options.paths,
         replace(assignment, limits=limits),
@@ -106,8 +110,7 @@ def _grade(options: argparse.Namespace) -> int:
         settings=options.assignment,
         marks=options.marks,
         roster=options.roster and read_roster(options.roster),
-        gradebook=gradebook and with_maximum(gradebook, options.gradebook_max),
-        scale_gradebook=options.gradebook_scale or bool(options.gradebook_max),
+        gradebook=gradebook and scaled(gradebook, assignment.max_score, *scale),
         skip=options.skip,
         jobs=options.jobs,
         scheduler=options.scheduler,

@@ -1,6 +1,5 @@
 """Write the copy, and tell the teacher everything that it does not say."""
 
-import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -50,28 +49,28 @@ def fill_gradebook(
     scores: Sequence[tuple[Submission, float]],
     max_score: float,
     path: Path,
-    scale: bool = False,
     comments: Mapping[str, str] | None = None,
 ) -> Filled:
-    """With `scale`, scores are brought to the points that the gradebook gives the assignment.
-
-    `comments` has plain text, by student, for Moodle's comment column.
-    """
+    """`comments` has plain text, by student, for Moodle's comment column."""
     sheet, column = gradebook.sheet, gradebook.column
     if path.exists() and path.samefile(sheet.path):
         raise SheetError(f"{path} is the exported gradebook itself. Give the copy another name.")
-    filled = Filled(
-        path, sheet.header[column], warnings=points_warnings(gradebook, max_score, scale)
-    )
+    filled = Filled(path, sheet.header[column])
+    if gradebook.factor != 1:
+        filled.warnings.append(
+            f"They are scaled from {max_score:g} to {gradebook.points:g} points."
+        )
+    elif gradebook.points != max_score:
+        filled.warnings.append(f"They are out of {max_score:g} points, and are not scaled.")
     decimal_mark = _decimal_mark(gradebook)
     scores = [(each, score) for work, score in scores for each in for_each_member(work)]
-    matches = match_students(gradebook, [submission for submission, _ in scores])
+    matches = match_students(gradebook.roster, [submission for submission, _ in scores])
     values, matched = {}, set()
     for (submission, score), student in zip(scores, matches, strict=True):
         if isinstance(student, str):
             filled.unmatched.append(f"{submission.student}, with {score:g} points: {student}")
             continue
-        matched.add(student.row.line)
+        matched.add(student)
         before = student.row[column]
         if submission.outcome != "graded" and not score:
             filled.left.append(f"{student}: not graded ({submission.outcome})")
@@ -79,8 +78,7 @@ def fill_gradebook(
             why = "is locked" if student.is_locked else f"says {before}"
             filled.left.append(f"{student}, with {score:g} points: the gradebook {why}")
         else:
-            if scale and student.points_possible and max_score:
-                score *= student.points_possible / max_score
+            score *= gradebook.factor
             filled.count += 1
             comment = (comments or {}).get(submission.student)
             if comment and gradebook.comment_column is not None:
@@ -91,7 +89,7 @@ def fill_gradebook(
                 values[student.row.line, column] = value
                 if before not in ("", "-"):
                     filled.replaced.append(f"{student}: {before} becomes {value}")
-    filled.absent = [str(s) for s in gradebook.students if s.row.line not in matched]
+    filled.absent = [str(s) for s in gradebook.roster.students if s not in matched]
     if filled.unmatched and not sheet.encoding.startswith("utf"):
         filled.warnings.append(
             f"{sheet.path} was read as {sheet.encoding}. If names look wrong below, "
@@ -100,22 +98,6 @@ def fill_gradebook(
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(sheet.with_cells(values))
     return filled
-
-
-def points_warnings(gradebook: Gradebook, max_score: float, scale: bool = False) -> list[str]:
-    """What to say if the gradebook gives the assignment other points than we do."""
-    theirs = next((s.points_possible for s in gradebook.students if s.points_possible), None)
-    if theirs is None:
-        unknown = f"{gradebook.sheet.path} does not say how many points the assignment has"
-        if scale:
-            raise SheetError(f"{unknown}, so the scores cannot be scaled.")
-        return [f"{unknown}. These scores are out of {max_score:g}."]
-    if math.isclose(theirs, max_score, abs_tol=0.005):
-        return []
-    differ = f"The gradebook gives the assignment {theirs:g} points, but it has {max_score:g} here."
-    if scale:
-        return [f"{differ} The scores are scaled to {theirs:g}."]
-    return [f"Warning: {differ} The scores are not scaled: --gradebook-scale would do that."]
 
 
 def _with_comment(earlier: str, comment: str) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from warplab.classroom.gradebook import moodle
+from warplab.classroom.gradebook.roster import VARIANT_ID, Roster, Student
 from warplab.classroom.sheets.reading import (
     Row,
     Sheet,
@@ -25,39 +26,26 @@ _IDS = (
     *("ID", "SIS User ID", "SIS Login ID", "Integration ID", "ID number", "Username", "Email"),
     *("Email address", "ID-Nummer", "Matrikelnummer", "Anmeldename", "E-Mail-Adresse"),
     *("Numéro d'identification", "Adresse de courriel", "Número de ID", "Dirección de correo"),
-    *("Nom d'utilisateur", "Nombre de usuario"),
+    *("Nom d'utilisateur", "Nombre de usuario", VARIANT_ID),
 )
 _PARTICIPANT = ("Identifier", "Identifiant", "Identificador", "ID")
 _GRADE = ("Grade", "Bewertung", "Note", "Calificación")
 _MAXIMUM = ("Maximum grade", "Bestwertung", "Note maximale", "Calificación máxima")
 _NEVER_SCORES = ("Section", "Root Account", "Institution", "Department", "Group", "Status")
-
-
-@dataclass(frozen=True)
-class Student:
-    row: Row
-    name: str
-    ids: Sequence[str]
-    """Whatever the student might type: a number, a login, an address."""
-    system_id: str
-    """The number that the gradebook's system puts in file names, where the export has it."""
-    points_possible: float | None
-    is_locked: bool
-    is_late: bool = False
-    """As Moodle's worksheet says."""
-
-    def __str__(self) -> str:
-        return f"{self.name or self.row[0]} (line {self.row.line})"
+# Moodle's string `submissionteam` in its language packs, and Canvas's export of groups.
+_GROUP = ("Group", "Gruppe", "Groupe", "Grupo", "Group name", "Team")
 
 
 @dataclass(frozen=True)
 class Gradebook:
     sheet: Sheet
     column: int
-    students: Sequence[Student]
-    system: str | None
-    """Whose ids the students have: "canvas", "moodle", or None for Moodle's gradebook."""
+    roster: Roster
+    points: float | None
+    """What the assignment is worth there, if that is known."""
     comment_column: int | None = None
+    factor: float = 1
+    """For each score."""
 
 
 def read_gradebook(
@@ -75,42 +63,39 @@ def read_gradebook(
         chosen = grade
     else:
         chosen = _choose_column(sheet, points_row, column or title)
-    students, system = list_students(sheet, chosen)
+    roster = replace(roster_in(sheet), is_gradebook=True)
+    maximum = sheet.column(*_MAXIMUM)
+    cells = [points_row[chosen]] if points_row else [row[maximum] for row in sheet.rows]
+    points = next(filter(None, map(parse_number, cells)), None)
     comments = sheet.column(*moodle.COMMENTS) if is_worksheet else _feedback_column(sheet, chosen)
-    return Gradebook(sheet, chosen, students, system, comments)
+    return Gradebook(sheet, chosen, roster, points, comments)
 
 
-def list_students(
-    sheet: Sheet,
-    chosen: int | None = None,
-    more_names: Sequence[str] = (),
-    more_ids: Sequence[str] = (),
-) -> tuple[list[Student], str | None]:
-    """With the system whose ids they have. `chosen` is the assignment's column."""
-    points_row = next((row for row in sheet.rows if _is_points_row(row)), None)
+def roster_in(sheet: Sheet, more_names: Sequence[str] = (), more_ids: Sequence[str] = ()) -> Roster:
     participant, is_worksheet = sheet.column(*_PARTICIPANT), _is_worksheet(sheet)
     number = participant if is_worksheet else sheet.column("ID")
     system = None if number is None else "moodle" if is_worksheet else "canvas"
-    id_columns = [sheet.column(heading) for heading in (*_IDS, *more_ids)]
+    id_columns = {heading: sheet.column(heading) for heading in (*_IDS, *more_ids)}
     name_columns = _name_columns(sheet, more_names)
-    maximum, changeable = sheet.column(*_MAXIMUM), sheet.column(*moodle.CHANGEABLE)
+    group, changeable = sheet.column(*_GROUP), sheet.column(*moodle.CHANGEABLE)
     status = sheet.column(*moodle.STATUS) if is_worksheet else None
     students = []
     for row in sheet.rows:
         name = " ".join(filter(None, (row[column] for column in name_columns)))
-        ids = [_whole(row[column]) for column in dict.fromkeys(id_columns) if row[column]]
+        ids = {
+            heading: _whole(row[column]) for heading, column in id_columns.items() if row[column]
+        }
         # The worksheet writes "Participant 123", with the word in the teacher's language.
         system_id = _whole(row[number])
         if is_worksheet:
             system_id = "".join(re.findall(r"\d+$", system_id))
         if (name or ids or system_id) and not _is_points_row(row):
-            points = parse_number(points_row[chosen] if points_row else row[maximum])
             is_locked = moodle.says_no(row[changeable])
             is_late = moodle.says_late(row[status])
-            students.append(Student(row, name, ids, system_id, points, is_locked, is_late))
+            students.append(Student(row, name, ids, system_id, row[group], is_locked, is_late))
     if not students:
         raise SheetError(f"{sheet.path} lists no student under its headings.")
-    return students, system
+    return Roster(sheet.path, students, system, sheet.encoding)
 
 
 def is_heading(cell: str) -> bool:
@@ -122,25 +107,36 @@ def _is_worksheet(sheet: Sheet) -> bool:
     return None not in (sheet.column(*names) for names in (_PARTICIPANT, _GRADE, _MAXIMUM))
 
 
-def with_maximum(gradebook: Gradebook, maximum: float | None) -> Gradebook:
-    """With the points that the teacher says the assignment has there, if they say."""
+def scaled(
+    gradebook: Gradebook, max_score: float, scale: bool | None = None, maximum: float | None = None
+) -> Gradebook:
+    """Points that differ from ours stop the run, unless the teacher says whether to `scale`.
+
+    `maximum` is for an export that does not state its points.
+    """
     path, heading = gradebook.sheet.path, gradebook.sheet.header[gradebook.column]
-    stated = next((s.points_possible for s in gradebook.students if s.points_possible), None)
-    if maximum is None:
-        if stated is None and moodle.is_shown_as(heading, moodle.POINTS):
-            # Otherwise 8 of 10 could be imported as 8 of 100.
+    points = gradebook.points or maximum
+    if not points:
+        # Otherwise 8 of 10 could be imported as 8 of 100.
+        if scale or (scale is None and moodle.is_shown_as(heading, moodle.POINTS)):
             raise SheetError(
-                f"{path} does not say how many points {heading!r} has in Moodle. Give the maximum"
-                " grade from the assignment's settings there, as in --gradebook-max 100."
+                f"{path} does not say how many points {heading!r} has, so the scores cannot be"
+                " scaled. Give the maximum grade from its settings, as in --gradebook-max 100."
             )
         return gradebook
-    if stated and not math.isclose(stated, maximum, abs_tol=0.005):
+    theirs = f"{path} gives {heading!r} {points:g} points"
+    if maximum and not math.isclose(points, maximum, abs_tol=0.005):
         raise SheetError(
-            f"{path} gives {heading!r} {stated:g} points, not the {maximum:g} of --gradebook-max."
-            " Use --gradebook-scale in its place."
+            f"{theirs}, not the {maximum:g} of --gradebook-max. Use --gradebook-scale in its place."
         )
-    students = [replace(student, points_possible=maximum) for student in gradebook.students]
-    return replace(gradebook, students=students)
+    differ = not math.isclose(points, max_score, abs_tol=0.005)
+    if differ and scale is None and not maximum:
+        raise SheetError(
+            f"{theirs}, but the assignment has {max_score:g}. Add --gradebook-scale to bring the"
+            f" scores to {points:g}, or --no-gradebook-scale to enter them as they are."
+        )
+    factor = points / max_score if differ and max_score and scale is not False else 1
+    return replace(gradebook, points=points, factor=factor)
 
 
 def _feedback_column(sheet: Sheet, points: int) -> int | None:

@@ -2,46 +2,34 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from warplab.classroom.gradebook.layout import Gradebook, Student
-from warplab.classroom.gradebook.roster import Roster, roster_of
+from warplab.classroom.gradebook.roster import Roster, Student
 from warplab.classroom.records import Submission
 
 
-@dataclass(frozen=True)
-class _Claim:
-    students: Sequence[Student]
-    is_weak: bool = False
-    """It rests on what a student typed, though their file's name says something else."""
-
-
-def match_students(gradebook: Gradebook, submissions: Sequence[Submission]) -> list[Student | str]:
+def match_students(roster: Roster, submissions: Sequence[Submission]) -> list[Student | str]:
     """For each submission, its student or the reason why it has none."""
-    return _match(roster_of(gradebook), submissions)
+    claims = [(submission, *_claim(roster, submission)) for submission in submissions]
+    claimants: dict[Student, list[tuple[Submission, bool]]] = defaultdict(list)
+    for submission, students, is_weak in claims:
+        if len(students) == 1:
+            claimants[students[0]].append((submission, is_weak))
 
-
-def _match(roster: Roster, submissions: Sequence[Submission]) -> list[Student | str]:
-    claims = [_claim(roster, submission) for submission in submissions]
-    claimants: dict[int, list[tuple[Submission, _Claim]]] = defaultdict(list)
-    for submission, claim in zip(submissions, claims, strict=True):
-        if len(claim.students) == 1:
-            claimants[claim.students[0].row.line].append((submission, claim))
-
-    def settle(submission: Submission, claim: _Claim) -> Student | str:
-        if not claim.students:
+    def settle(submission: Submission, students: list[Student], is_weak: bool) -> Student | str:
+        if not students:
             return "nobody in the gradebook has this id or name"
-        if len(claim.students) > 1:
-            return f"it could be {' or '.join(map(str, claim.students))}"
-        (student,) = claim.students
+        if len(students) > 1:
+            return f"it could be {' or '.join(map(str, students))}"
+        (student,) = students
         rivals = [
             other.student
-            for other, rival in claimants[student.row.line]
-            if other is not submission and (claim.is_weak or not rival.is_weak)
+            for other, is_weak_too in claimants[student]
+            if other is not submission and (is_weak or not is_weak_too)
         ]
         return f"{student} also fits the work of {', '.join(rivals)}" if rivals else student
 
-    return [settle(*pair) for pair in zip(submissions, claims, strict=True)]
+    return [settle(*claim) for claim in claims]
 
 
 def for_each_member(submission: Submission) -> list[Submission]:
@@ -54,22 +42,20 @@ def for_each_member(submission: Submission) -> list[Submission]:
 def with_lateness(roster: Roster, submissions: Sequence[Submission]) -> list[Submission]:
     """Moodle's file names do not say who was late, but its worksheet does."""
     each = [member for work in submissions for member in for_each_member(work)]
-    matches = zip(each, _match(roster, each), strict=True)
+    matches = zip(each, match_students(roster, each), strict=True)
     late = {work.student for work, found in matches if isinstance(found, Student) and found.is_late}
     return [replace(work, is_late=True) if work.student in late else work for work in submissions]
 
 
-def _claim(roster: Roster, submission: Submission) -> _Claim:
+def _claim(roster: Roster, submission: Submission) -> tuple[list[Student], bool]:
+    """With whether it is weak: it rests on a typed id, though the file's name says otherwise."""
     known = submission.identifiers
-    if submission.members:
-        return _Claim([])
     if "canvas" in known or "moodle" in known:
-        number = known.get(roster.system or "", "anon_")
-        if (found := roster.owners(known)) or not number.startswith("anon_"):
-            return _Claim(found)
-        if not (found := roster.called(known.get("id", ""))):
-            return _Claim(roster.called(known.get("typed", "")), is_weak=True)
-        return _Claim(found)
+        has_number = not known.get(roster.system or "", "anon_").startswith("anon_")
+        found = roster.owners(known) or ([] if has_number else roster.called(known.get("id", "")))
+        return (
+            (found, False) if found or has_number else (roster.called(known.get("typed", "")), True)
+        )
     names = [known.get("id"), known.get("typed"), known.get("name")]
     found_by = map(roster.called, [name for name in names if name] or [submission.student])
-    return _Claim(next(filter(None, found_by), []))
+    return next(filter(None, found_by), []), False

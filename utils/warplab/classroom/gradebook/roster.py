@@ -3,40 +3,45 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 
-from warplab.classroom.gradebook.layout import Gradebook, Student
-from warplab.classroom.sheets.reading import Sheet, folded
+from warplab.classroom.sheets.reading import Row, folded
+from warplab.classroom.variants.draw import normal_id
 
-# Moodle's string `submissionteam` in its language packs, and Canvas's export of groups.
-_GROUP = ("Group", "Gruppe", "Groupe", "Grupo", "Group name", "Team")
+VARIANT_ID = "Variant id"
+"""The heading under which a teacher says which id draws a student's variant."""
 
 
+@dataclass(frozen=True, eq=False)
+class Student:
+    row: Row
+    name: str
+    ids: Mapping[str, str]
+    """By heading, whatever the student might type: a number, a login, an address."""
+    system_id: str = ""
+    """The number that the gradebook's system puts in file names, where the export has it."""
+    group: str = ""
+    is_locked: bool = False
+    is_late: bool = False
+    """As Moodle's worksheet says."""
+
+    def __str__(self) -> str:
+        return f"{self.name or self.row[0]} (line {self.row.line})"
+
+
+@dataclass(frozen=True)
 class Roster:
     """Every search is exact, but for case and accents. Nothing is found for being similar."""
 
-    def __init__(
-        self,
-        sheet: Sheet,
-        students: Sequence[Student],
-        system: str | None,
-        is_gradebook: bool = False,
-    ) -> None:
-        self.path, self.encoding = sheet.path, sheet.encoding
-        self.students, self.system = students, system
-        self.is_gradebook = is_gradebook
-        """It was named for its scores, so it may lack the ids that the class was told to type."""
-        self._group_column = sheet.column(*_GROUP)
-        self._index: dict[tuple[str, str], dict[int, Student]] = defaultdict(dict)
-        for student in students:
-            keys = {
-                "system": [student.system_id],
-                "id": [_id_key(text) for text in ids_of(student)],
-                "name": _name_keys(student.name),
-                "group": [_letters(self.group_of(student))],
-            }
-            for kind, values in keys.items():
-                for value in filter(None, values):
-                    self._index[kind, value][student.row.line] = student
+    path: Path
+    students: Sequence[Student]
+    system: str | None = None
+    """Whose numbers the students have: "canvas", "moodle", or None, as in Moodle's gradebook."""
+    encoding: str | None = None
+    is_gradebook: bool = False
+    """It was named for its scores, so it may lack the ids that the class was told to type."""
 
     def called(self, text: str) -> list[Student]:
         """By an id, a login or an address, or else by name."""
@@ -45,9 +50,6 @@ class Roster:
     def named(self, name: str) -> list[Student]:
         return self._find("name", _name_keys(name))
 
-    def group_of(self, student: Student) -> str:
-        return student.row[self._group_column]
-
     def team(self, name: str) -> list[Student]:
         """The members of the group that Canvas or Moodle has named a download for."""
         # Only group work has groups in Moodle's worksheet. Another list may have them anyway.
@@ -55,8 +57,8 @@ class Roster:
             return []
         members = self._find("group", [_letters(name)])
         # "Team 1.1" and "Team 11" have the same letters.
-        if len(set(map(self.group_of, members))) > 1:
-            return [student for student in members if self.group_of(student) == name]
+        if len({student.group for student in members}) > 1:
+            return [student for student in members if student.group == name]
         return members
 
     def owners(self, known: Mapping[str, str]) -> list[Student]:
@@ -72,21 +74,32 @@ class Roster:
 
     def identifiers(self, student: Student) -> dict[str, str]:
         """What finds this student again, in this list or in a gradebook."""
-        own = next((text for text in student.ids if self.called(text) == [student]), "")
+        own = next((text for text in student.ids.values() if self.called(text) == [student]), "")
         return {kind: text for kind, text in [("id", own), ("name", student.name)] if text}
 
     def _find(self, kind: str, keys: Iterable[str]) -> list[Student]:
-        found = {line: s for key in keys for line, s in self._index.get((kind, key), {}).items()}
-        return [found[line] for line in sorted(found)]
+        found = {student for key in keys for student in self._index.get((kind, key), ())}
+        return sorted(found, key=lambda student: student.row.line)
+
+    @cached_property
+    def _index(self) -> dict[tuple[str, str], list[Student]]:
+        index = defaultdict(list)
+        for student in self.students:
+            keys = {
+                "system": [student.system_id],
+                # An address counts with and without its domain.
+                "id": [_id_key(key) for t in student.ids.values() for key in (t, t.split("@")[0])],
+                "name": _name_keys(student.name),
+                "group": [_letters(student.group)],
+            }
+            for kind, values in keys.items():
+                for value in filter(None, values):
+                    index[kind, value].append(student)
+        return index
 
 
-def roster_of(gradebook: Gradebook) -> Roster:
-    return Roster(gradebook.sheet, gradebook.students, gradebook.system, is_gradebook=True)
-
-
-def ids_of(student: Student) -> list[str]:
-    """An address counts with and without its domain."""
-    return list(dict.fromkeys(key for text in student.ids for key in (text, text.split("@")[0])))
+def roster_of_ids(ids: Iterable[str]) -> Roster:
+    return Roster(Path(), [Student(Row(0, [text], []), "", {"": text}) for text in ids])
 
 
 def _may_be_called(participant: Student, name: str) -> bool:
@@ -102,8 +115,8 @@ def _may_be_called(participant: Student, name: str) -> bool:
 
 def _id_key(text: str) -> str:
     # Excel drops the zeros in front of a number.
-    bare = "".join(text.split())
-    return bare.lstrip("0") if bare.isdecimal() else bare.casefold()
+    bare = normal_id(text)
+    return bare.lstrip("0") if bare.isdecimal() else bare
 
 
 def _letters(name: str) -> str:

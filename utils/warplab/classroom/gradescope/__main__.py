@@ -13,7 +13,6 @@ from warplab.atomic_write import write_whole
 from warplab.classroom.assignment import Assignment
 from warplab.classroom.gradescope.packing import DEFAULT_MINUTES, SETTINGS_FOLDER, SOLUTIONS_FILE
 from warplab.classroom.gradescope.results import results_json, typed_id
-from warplab.classroom.grading.other_handouts import unless_from_another_handout
 from warplab.classroom.job import SCORING_START_SECONDS, GraderError, grade_one
 from warplab.classroom.records import Limits, Result
 from warplab.classroom.records_json import submission_from
@@ -35,6 +34,14 @@ def limits_within(limits: Limits, minutes: int, notebooks: int) -> Limits:
 
 def _assignment(root: Path) -> Assignment:
     return load_assignment(root / "source" / SETTINGS_FOLDER / FILE_NAME)
+
+
+def account_ids(root: Path) -> list[str]:
+    """One for each member: the Student ID of the course's roster, or else the e-mail address."""
+    path = root / "submission_metadata.json"
+    users = json.loads(path.read_bytes()).get("users") if path.exists() else None
+    # Gradescope documents "email". Autograders also read "sid", which an account may lack.
+    return [str(own) for user in users or () if (own := user.get("sid") or user.get("email"))]
 
 
 def is_open_to_all(*paths: Path) -> bool:
@@ -65,8 +72,7 @@ def _isolation(result: Result) -> str:
 
 def grade(root: Path, minutes: int) -> None:
     start, assignment = time.monotonic(), _assignment(root)
-    submission = one_submission(root / "submission", "student", assignment)
-    submission = unless_from_another_handout(submission, assignment)
+    submission = one_submission(root / "submission", "student", assignment, account_ids(root))
     limits = limits_within(assignment.limits, minutes, len(submission.notebooks))
     assigned = assignment.for_notebooks(submission.notebooks)
     # Gradescope's container and the files' permissions take bubblewrap's place.

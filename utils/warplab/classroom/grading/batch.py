@@ -1,16 +1,12 @@
-"""Grade a class. Submissions and results wait on disk, so memory does not grow with it."""
+"""Grade a class. The results, with their pictures, wait on disk."""
 
-import json
 import sys
-import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from warplab.classroom.assignment import Assignment
@@ -26,7 +22,6 @@ from warplab.classroom.grading.result_cache import StoredResults, code_only, key
 from warplab.classroom.grading.results_folder import STORE
 from warplab.classroom.job import GraderError, grade_one
 from warplab.classroom.records import Result, Submission
-from warplab.classroom.records_json import as_json, submission_from
 from warplab.classroom.sandbox.bubblewrap import find_isolation
 from warplab.classroom.sandbox.models import MODEL_MISSING, fetch_models
 from warplab.classroom.student_assignment import StudentAssignment
@@ -35,14 +30,16 @@ _Entry = tuple[Submission, StudentAssignment, str]
 """With the key of its result."""
 
 
-@dataclass
 class Batch:
     """Iterating gives a result for each submission, read from disk, once `grade` has run."""
 
-    assignment: Assignment
-    store: StoredResults
-    roster: Path
-    """A line of JSON for each submission."""
+    def __init__(
+        self, assignment: Assignment, submissions: Iterable[Submission], out: Path
+    ) -> None:
+        self.assignment, self.store = assignment, StoredResults(out / STORE)
+        self._entries = [self._entry(s, assignment.for_notebooks(s.notebooks)) for s in submissions]
+        plain = replace(assignment.for_student(None), variants={})
+        self._reference = self._entry(reference_submission(assignment), plain)
 
     def grade(
         self,
@@ -57,37 +54,30 @@ class Batch:
         Equal code runs once. The course's solutions run too, for `reference_digests`.
         The other jobs may be why one timed out, so that one is tried again alone, at the end.
         """
-        limits, total = self.assignment.limits, 0
-        waiting = Counter[str]()
-        for submission, _, key in self._entries():
-            total += 1
-            if submission.outcome == "graded" and (regrade or self._is_due(key, scheduler)):
-                waiting[key] += 1
-        due = set(waiting)
-        reference, _, reference_key = self._reference
-        if reference.notebooks and (regrade or self._is_due(reference_key, scheduler)):
-            due.add(reference_key)
-        if not due:
+        limits, total = self.assignment.limits, len(self._entries)
+        to_run = {
+            key: Job(key, code_only(work), assigned, limits, hidden, package_digest(), trusted)
+            for work, assigned, key in (self._reference, *self._entries)
+            if work.outcome == "graded" and work.notebooks
+            if regrade or self._is_due(key, scheduler)
+        }
+        if not to_run:
             return 0
-
-        def each_job(unsent: set[str]) -> Iterator[Job]:
-            for entries in ([self._reference], self._entries()):
-                for submission, assigned, key in entries:
-                    if submission.outcome == "graded" and key in unsent:
-                        unsent.remove(key)
-                        code = code_only(submission)
-                        yield Job(key, code, assigned, limits, hidden, package_digest(), trusted)
+        waiting = Counter(
+            k for work, _, k in self._entries if work.outcome == "graded" and k in to_run
+        )
 
         def run(keys: set[str], at_once: int | None) -> Finished:
+            chosen = (job for key, job in to_run.items() if key in keys)
             if scheduler:
-                return run_on_cluster(each_job(set(keys)), scheduler, at_once)
-            return run_here(each_job(set(keys)), at_once or default_jobs(limits))
+                return run_on_cluster(chosen, scheduler, at_once)
+            return run_here(chosen, at_once or default_jobs(limits))
 
-        alone = set(filter(self._timed_out, due))
+        alone = set(filter(self._timed_out, to_run))
         done = total - waiting.total()
         bar = tqdm(desc="Grading", total=total, initial=done, smoothing=0, unit="", file=sys.stderr)
         with bar:
-            with closing(run(due - alone, jobs)) as finished:
+            with closing(run(to_run.keys() - alone, jobs)) as finished:
                 for key, text in finished:
                     self.store.save(key, text)
                     if self._timed_out(key):
@@ -103,7 +93,7 @@ class Batch:
         return waiting.total()
 
     def __iter__(self) -> Iterator[Result]:
-        for submission, assigned, key in self._entries():
+        for submission, assigned, key in self._entries:
             if submission.outcome != "graded":
                 yield grade_one(submission, assigned, self.assignment.limits)
             elif result := self.store.load(key, submission):
@@ -133,39 +123,5 @@ class Batch:
             return True
         return MODEL_MISSING in stored.reason and not fetch_models(self.assignment.points)
 
-    @cached_property
-    def _reference(self) -> _Entry:
-        assigned = replace(self.assignment.for_student(None), variants={})
-        return self._entry(reference_submission(self.assignment), assigned)
-
-    def _entries(self) -> Iterator[_Entry]:
-        with self.roster.open() as lines:
-            for line in lines:
-                submission = submission_from(json.loads(line))
-                yield self._entry(submission, self.assignment.for_notebooks(submission.notebooks))
-
     def _entry(self, submission: Submission, assigned: StudentAssignment) -> _Entry:
         return submission, assigned, key_of(submission, assigned, self.assignment.limits)
-
-
-@contextmanager
-def open_batch(
-    submissions: Iterable[Submission],
-    assignment: Assignment,
-    out: Path,
-    complete: Callable[[Iterable[Submission]], Iterable[Submission]] = iter,
-) -> Iterator[Batch]:
-    """Read every submission first, so that bad input stops the run before any time is spent.
-
-    `complete` adds to the submissions, while no other run can use the folder.
-    """
-    with ExitStack() as stack:
-        (out / STORE).mkdir(parents=True, exist_ok=True)
-        try:
-            stack.enter_context(FileLock(out / STORE / "lock", timeout=0))
-        except Timeout:
-            raise ValueError(f"another run is grading into {out}") from None
-        roster = stack.enter_context(tempfile.NamedTemporaryFile("w", prefix="warplab-roster-"))
-        roster.writelines(f"{as_json(submission)}\n" for submission in complete(submissions))
-        roster.flush()
-        yield Batch(assignment, StoredResults(out / STORE), Path(roster.name))

@@ -1,10 +1,9 @@
 """Notebooks from another handout, whose variants are not the ones that would be scored."""
 
 import re
-from dataclasses import replace
 
 from warplab.classroom.assignment import Assignment
-from warplab.classroom.records import Notebook, Submission
+from warplab.classroom.records import Notebook
 
 _START = "start(STUDENT_ID, handout="
 _DRAW = re.compile(
@@ -13,17 +12,8 @@ _DRAW = re.compile(
 )
 
 
-def unless_from_another_handout(submission: Submission, assignment: Assignment) -> Submission:
-    """The submission as it is, or refused with the cause."""
-    if submission.outcome == "graded":
-        for notebook in submission.notebooks:
-            if cause := _cause(notebook, assignment):
-                reason = f"{notebook.name} {cause} {submission.reason}".strip()
-                return replace(submission, notebooks=(), outcome="refused", reason=reason)
-    return submission
-
-
-def _cause(notebook: Notebook, assignment: Assignment) -> str:
+def why_from_another_handout(notebook: Notebook, assignment: Assignment) -> str:
+    """Blank if it is from this one. It goes on from the file's name."""
     drawn = [found for source in notebook.code for found in _DRAW.findall(source)]
     is_varied = (
         not assignment.for_student(None)

@@ -1,40 +1,74 @@
-"""A results folder belongs to one assignment, whose marks and pages no other may take over."""
+"""What a results folder remembers between runs. It belongs to one assignment."""
 
 import csv
 import json
 import re
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from html import unescape
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from warplab.atomic_write import write_whole
 from warplab.classroom.assignment import Assignment
 from warplab.classroom.variants import variant_key
 
-FORMAT_VERSION = 1
-RECORD = "assignment.json"
 STORE = ".results"
 IMPORT_FILES = "gradebook-filled.*"
 
 
-def read_record(path: Path, version: int) -> dict[str, Any] | None:
-    """None if there is none. One that cannot be read stops the run, as grades depend on it."""
+@dataclass(frozen=True)
+class Record:
+    name: str
+    version: int = 1
+
+    def read(self, out: Path) -> dict[str, Any]:
+        """Empty if there is none. One that cannot be read stops the run, as grades depend on it."""
+        path = out / self.name
+        try:
+            record: dict[str, Any] = json.loads(path.read_bytes())
+            is_newer = record["format"] > self.version
+        except FileNotFoundError:
+            return {}
+        except (ValueError, LookupError, TypeError):
+            raise ValueError(
+                f"{path} is damaged. Restore it, or grade everything into a new folder, and bring"
+                " your marks with --marks."
+            ) from None
+        if is_newer:
+            raise ValueError(f"{path} is in format {record['format']}. Upgrade warplab to read it.")
+        return record
+
+    def write(self, out: Path, **fields: object) -> None:
+        text = json.dumps({"format": self.version, **fields}, indent=1, default=asdict)
+        write_whole(out / self.name, text.encode())
+
+
+# Whose folder it is. A teacher edits this one to rename the assignment.
+ASSIGNMENT = Record("assignment.json")
+# Each file as it was read.
+HANDED_IN = Record(f"{STORE}/submissions.json", version=2)
+# Where the last roster lies.
+ROSTER = Record(f"{STORE}/roster.json")
+# Where the last marks file lies, and a digest of grades.csv as it was written.
+REPORTS = Record(".reports.json")
+# For which work each manual mark was given.
+MARKED = Record(".marked.json")
+
+
+@contextmanager
+def locked(out: Path) -> Iterator[None]:
+    (out / STORE).mkdir(parents=True, exist_ok=True)
     try:
-        record: dict[str, Any] = json.loads(path.read_bytes())
-        found = record["format"]
-    except FileNotFoundError:
-        return None
-    except (ValueError, LookupError, TypeError):
-        raise ValueError(
-            f"{path} is damaged. Restore it, or grade everything into a new folder, and bring your"
-            " marks with --marks."
-        ) from None
-    if found != version:
-        raise ValueError(
-            f"{path} is in format {found}, and this warplab reads format {version}. Upgrade it."
-        )
-    return record
+        lock = FileLock(out / STORE / "lock").acquire(timeout=0)
+    except Timeout:
+        raise ValueError(f"another run is grading into {out}") from None
+    with lock:
+        yield
 
 
 def last_rows(out: Path) -> list[dict[str, str]]:
@@ -47,7 +81,7 @@ def last_rows(out: Path) -> list[dict[str, str]]:
 
 def refuse_if_taken(out: Path, assignment: Assignment) -> None:
     """New points, questions, limits or hints leave an assignment the same one."""
-    record = read_record(out / RECORD, FORMAT_VERSION)
+    record = ASSIGNMENT.read(out)
     owner = record or _owner_by_its_reports(out)
     if not owner or "title" not in owner:
         return
@@ -60,7 +94,7 @@ def refuse_if_taken(out: Path, assignment: Assignment) -> None:
     elif owner["title"] != assignment.title:
         differs = "another title"
         cure = (
-            f" If you only renamed it, change the title in {out / RECORD} too."
+            f" If you only renamed it, change the title in {out / ASSIGNMENT.name} too."
             if record
             else " If you only renamed it, grade it here once under its old title."
         )
@@ -75,14 +109,13 @@ def refuse_if_taken(out: Path, assignment: Assignment) -> None:
 
 def take(out: Path, assignment: Assignment, has_work: bool) -> None:
     """A folder in which nothing could be graded stays free, for a run with the right settings."""
-    record: dict[str, object] = {"format": FORMAT_VERSION}
-    if has_work:
-        record |= {
-            "title": assignment.title,
-            "exercises": list(assignment.points),
-            "key": _seed_key(assignment),
-        }
-    write_whole(out / RECORD, json.dumps(record, indent=1, ensure_ascii=False).encode())
+    key = _seed_key(assignment)
+    owner = {"title": assignment.title, "exercises": list(assignment.points), "key": key}
+    ASSIGNMENT.write(out, **owner if has_work else {})
+
+
+def is_free(out: Path) -> bool:
+    return ASSIGNMENT.read(out).keys() == {"format"}
 
 
 def withdraw_import_files(out: Path, exported: Path | None) -> list[str]:

@@ -2,25 +2,24 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from warplab.classroom.assignment import Assignment
 from warplab.classroom.gradebook import Gradebook, fill_gradebook
-from warplab.classroom.gradebook.filling import points_warnings
 from warplab.classroom.gradebook.matching import with_lateness
-from warplab.classroom.gradebook.roster import Roster, roster_of
+from warplab.classroom.gradebook.roster import Roster
 from warplab.classroom.gradebook.roster_file import remember_roster, roster_for
-from warplab.classroom.grading.batch import open_batch
-from warplab.classroom.grading.earlier_work import with_earlier_work
-from warplab.classroom.grading.results_folder import refuse_if_taken, withdraw_import_files
+from warplab.classroom.grading import earlier_work
+from warplab.classroom.grading.batch import Batch
+from warplab.classroom.grading.results_folder import locked, refuse_if_taken, withdraw_import_files
 from warplab.classroom.records import Submission
 from warplab.classroom.reports import Grade, Totals, read_marks_for, write_reports
 from warplab.classroom.reports.returning import comment_on, write_feedback_zips
 from warplab.classroom.sandbox.bubblewrap import find_isolation, refusal
 from warplab.classroom.sandbox.models import fetch_models
-from warplab.classroom.submissions import find_submissions
+from warplab.classroom.submissions import by_student, read_hand_ins
 from warplab.wording import counted
 
 FILLED_GRADEBOOK = "gradebook-filled.csv"
@@ -39,7 +38,6 @@ class Run:
     settings: Path | None = None
     marks: Path | None = None
     gradebook: Gradebook | None = None
-    scale_gradebook: bool = False
     skip: Sequence[str] = ()
     jobs: int | None = None
     scheduler: str | None = None
@@ -59,9 +57,6 @@ def grade_class(run: Run) -> Totals:
         raise ValueError(f"{out} is a file. --out names a folder for the results.")
     refuse_if_taken(out, assignment)
     read_marks_for(out, assignment, run.marks)
-    if run.gradebook:
-        points_warnings(run.gradebook, assignment.max_score, run.scale_gradebook)
-
     if not run.scheduler:
         _check_isolation(run)
 
@@ -70,25 +65,12 @@ def grade_class(run: Run) -> Totals:
     listed = roster.path if roster else None
     own = [path for path in (out, run.settings, run.marks, exported, listed) if path]
     hidden = [Path(path).resolve() for path in (*own, *run.paths, Path.home())]
-    remarks: list[str] = []
-
-    def complete(found: Iterable[Submission]) -> list[Submission]:
-        everybody, said = with_earlier_work(
-            found, assignment, out, run.paths, run.skip, run.forget_earlier
-        )
-        remarks.extend(said)
-        # Either may be Moodle's worksheet, and the roster is also known on a rerun.
-        for listing in filter(None, (roster, roster_of(run.gradebook) if run.gradebook else None)):
-            everybody = with_lateness(listing, everybody)
-        return everybody
-
-    with open_batch(
-        find_submissions(run.paths, assignment, run.skip, own, roster), assignment, out, complete
-    ) as batch:
-        if roster:
-            remember_roster(out, roster)
+    with locked(out):
+        submissions, remarks = _submissions(run, roster, own)
         if not run.scheduler:
-            _fetch_models(run)
+            for complaint in fetch_models(assignment.points):
+                _warn(f"cells that use a language model will fail. {complaint}")
+        batch = Batch(assignment, submissions, out)
         fresh = batch.grade(run.jobs, run.scheduler, hidden, run.regrade, run.trusted)
         if (withdrawn := withdraw_import_files(out, exported)) and not run.gradebook:
             remarks.append(
@@ -102,12 +84,34 @@ def grade_class(run: Run) -> Totals:
         scores = [_for_gradebook(grade) for grade in totals.grades]
         copy = out / FILLED_GRADEBOOK
         comments = {grade.student: comment_on(grade) for grade in totals.grades}
-        filled = fill_gradebook(
-            run.gradebook, scores, assignment.max_score, copy, run.scale_gradebook, comments
-        )
+        filled = fill_gradebook(run.gradebook, scores, assignment.max_score, copy, comments)
         copy.with_suffix(".txt").write_text(f"{filled}\n", encoding="utf-8")
         print(filled)
     return totals
+
+
+def _submissions(
+    run: Run, roster: Roster | None, own_files: Sequence[Path]
+) -> tuple[list[Submission], list[str]]:
+    """Of this run and the earlier ones, with what to say about them."""
+    assignment, out = run.assignment, run.out
+    new = read_hand_ins(run.paths, assignment, run.skip, own_files)
+    earlier = [] if run.forget_earlier else earlier_work.earlier_files(out, run.skip)
+    kept, new = earlier_work.merged(earlier, new)
+    submissions = by_student([*kept, *new], assignment, roster)
+    if not run.forget_earlier:
+        earlier_work.refuse_to_lose_rows(out, submissions, run.skip)
+    earlier_work.keep(out, assignment, [*kept, *new], submissions)
+    if roster:
+        remember_roster(out, roster)
+    # Either may be Moodle's worksheet, and the roster is also known on a rerun.
+    for listing in filter(None, (roster, run.gradebook.roster if run.gradebook else None)):
+        submissions = with_lateness(listing, submissions)
+    remark = (
+        f"Kept from earlier runs into this folder: {counted(len(kept), 'file')}. To grade only the"
+        " files that you name, add --forget-earlier."
+    )
+    return submissions, [remark] * bool(kept)
 
 
 def _for_gradebook(grade: Grade) -> tuple[Submission, float]:
@@ -123,12 +127,11 @@ def _check_isolation(run: Run) -> None:
     if why_not := find_isolation().why_not:
         if run.require_sandbox:
             raise ValueError(f"nothing was run, because {why_not}")
-        print(f"Warning: isolation is NOT in use: {why_not}. {_EXPOSED}", file=sys.stderr)
+        _warn(f"isolation is NOT in use: {why_not}. {_EXPOSED}")
 
 
-def _fetch_models(run: Run) -> None:
-    for complaint in fetch_models(run.assignment.points):
-        print(f"Warning: cells that use a language model will fail. {complaint}", file=sys.stderr)
+def _warn(text: str) -> None:
+    print(f"Warning: {text}", file=sys.stderr)
 
 
 def _account(totals: Totals, fresh: int, out: Path) -> list[str]:

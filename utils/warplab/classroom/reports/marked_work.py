@@ -1,7 +1,6 @@
 """A manual mark counts only for the work that the teacher had before them when they gave it."""
 
 import hashlib
-import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -9,14 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from warplab.classroom.assignment import Assignment
-from warplab.classroom.grading.results_folder import last_rows, read_record
+from warplab.classroom.grading.results_folder import MARKED, last_rows
 from warplab.classroom.records import Submission
 from warplab.classroom.reports.grades import Grade, number
 from warplab.classroom.reports.markdown import written
 from warplab.classroom.sheets.reading import as_text
-
-FORMAT_VERSION = 1
-FILE_NAME = ".marked.json"
 
 
 def work_digests(submission: Submission, assignment: Assignment) -> dict[str, str]:
@@ -29,7 +25,8 @@ def work_digests(submission: Submission, assignment: Assignment) -> dict[str, st
             if question.lab == notebook.lab:
                 answer = notebook.explanations.get(question.name)
                 texts[question.name] = answer or " ".join(notebook.unplaced)
-    return {
+    # A mark that was given for graded work must not be the whole score once that is set aside.
+    return dict.fromkeys(assignment.worth, "not graded") | {
         name: hashlib.sha256("".join(text.split()).encode(errors="replace")).hexdigest()[:16]
         for name, text in texts.items()
     }
@@ -40,10 +37,10 @@ def without_outdated_marks(
     answers: Callable[[Grade], Mapping[str, str]],
     out: Path,
     marks_file: Path,
-) -> tuple[list[Grade], list[str], str]:
+) -> tuple[list[Grade], list[str], dict[str, Any]]:
     """The grades, a notice for each mark that no longer counts, and the record for the next run."""
-    record = read_record(out / FILE_NAME, FORMAT_VERSION)
-    students = record["students"] if record else {}
+    record = MARKED.read(out)
+    students = record.get("students", {})
     pages = {} if record else {row.get("student"): row.get("feedback") for row in last_rows(out)}
     checked, notices = [], []
     for grade in grades:
@@ -55,14 +52,15 @@ def without_outdated_marks(
             entered = grade.manual.as_entered(name)
             parts[name] = _noted(parts.get(name), digest, entered)
             if entered and parts[name]["marked"] != digest:
-                what = "code" if name in grade.assignment.points else "written answer"
+                what = "a notebook" if name in grade.assignment.points else "an answer"
                 notices.append(
-                    f"{grade.student}: {name} needs marking again. The {what} has changed since you"
-                    f" gave it {number(points.pop(name))}, so that mark does not count. Enter a new"
-                    f" one in {marks_file}, or {entered}! to give the same."
+                    f"{grade.student}: {name} needs marking again. You gave"
+                    f" {number(points.pop(name))} for {what} that is not the one graded now, so"
+                    f" that mark does not count. Enter a new one in {marks_file}, or {entered}! to"
+                    " give the same."
                 )
         checked.append(replace(grade, manual=replace(grade.manual, points=points)))
-    return checked, notices, json.dumps({"format": FORMAT_VERSION, "students": students})
+    return checked, notices, students
 
 
 def _changed_since(page: Path, answers: Mapping[str, str]) -> list[str]:

@@ -73,9 +73,12 @@ def _finder(grades: Sequence[Grade]) -> Callable[[Entry], list[Grade]]:
     for grade in grades:
         for rank, spell in enumerate(_SPELLINGS):
             by_spelling[rank, spell(grade.student)].append(grade)
+        # A row has the typed id as its name until a roster knows the file's name better.
+        if grade.identifiers.keys().isdisjoint(("canvas", "moodle")):
+            by_spelling[len(_SPELLINGS), grade.identifiers.get("typed", "")].append(grade)
 
     def find(entry: Entry) -> list[Grade]:
-        for rank, spell in enumerate(_SPELLINGS):
+        for rank, spell in enumerate([*_SPELLINGS, str.strip]):
             found = by_spelling.get((rank, spell(entry.student)))
             if found and spell(entry.student):
                 return found
@@ -103,7 +106,7 @@ def read_marks(path: Path, assignment: Assignment) -> MarksFile:
         lambda cells: "student" in cells and sum(map(bool, cells)) > 1,
         'a column "student", and one for each question, as in the marks.csv that grading writes',
     )
-    worth = {**assignment.points, **{each.name: each.points for each in assignment.questions}}
+    worth = assignment.worth
     notices = _check_headings(sheet, [*_OWN_COLUMNS, *worth])
     columns = {name: sheet.column(name) for name in (*_OWN_COLUMNS, *worth)}
     entries = []

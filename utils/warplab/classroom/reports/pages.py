@@ -86,11 +86,21 @@ def is_report(path: Path) -> bool:
         return file.read(len(_OPENING)) == _OPENING.encode()
 
 
+def joined_words(name: str, joint: str) -> str:
+    """With its combining marks, which are the vowels of Hindi, Thai and Tamil."""
+    composed = unicodedata.normalize("NFC", name)
+    kept = (
+        c if c in ("-", joint) or unicodedata.category(c)[0] in "LMN" else " " for c in composed
+    )
+    return joint.join("".join(kept).split())
+
+
 def page_names(students: Iterable[str]) -> list[str]:
     """Harmless in a shell, a link and a spreadsheet, and distinct where case is ignored."""
     names: dict[str, str] = {}
     for student in students:
-        stem = re.sub(r"[^\w-]+", "_", unicodedata.normalize("NFC", student))[:50].strip("_-")
+        # 50 characters of any script fit the 255 bytes that a file's name may have.
+        stem = joined_words(student, "_")[:50].strip("_-")
         stem = f"student_{stem}".rstrip("_") if not stem or _DEVICE_NAMES.fullmatch(stem) else stem
         name, copy = stem, 1
         while name.casefold() in names:

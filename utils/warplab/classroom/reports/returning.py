@@ -12,6 +12,7 @@ from nbformat import v4
 from warplab.atomic_write import write_whole
 from warplab.classroom.gradebook.roster import Roster
 from warplab.classroom.reports.grades import Grade, number
+from warplab.classroom.reports.pages import joined_words
 from warplab.wording import counted
 
 _UPLOAD = {"canvas": "Re-Upload Submissions", "moodle": "Upload feedback files in a zip"}
@@ -24,13 +25,12 @@ class _NotSent(Exception):
 
 def comment_on(grade: Grade) -> str:
     """The page's table of points and the teacher's comment, as plain text."""
-    assignment, points, manual = grade.assignment, grade.points, grade.manual
-    worth = {**assignment.points, **{each.name: each.points for each in assignment.questions}}
+    points, manual = grade.points, grade.manual
     parts = [
         f"{name}: not marked yet"
         if name in grade.unmarked
         else f"{name}: {number(points.get(name, 0))} of {number(most)}"
-        for name, most in worth.items()
+        for name, most in grade.assignment.worth.items()
     ]
     if manual.late_penalty_percent:
         parts.append(f"late penalty: {number(manual.late_penalty_percent)}%")
@@ -78,13 +78,27 @@ def _refuse_if_in_doubt(
         raise _NotSent(f"the file's name has no number from {system.title()}")
     if ids[system_id] > 1:
         raise _NotSent(f"other work has the number {system_id} too")
-    if grade.result.submission.members and system == "moodle":
-        raise _NotSent("some versions of Moodle take a group's number for a student's")
-    if roster and roster.system == system == "moodle" and not roster.owners(grade.identifiers):
-        raise _NotSent(f"{roster.path.name} has no student of this name and number")
+    if system == "moodle":
+        _refuse_if_anothers_number(grade, system_id, roster)
     # The slip may be the teacher's, and the page would announce a 0 that the gradebook lacks.
     if grade.is_undecided:
         raise _NotSent("its score is yours to settle first")
+
+
+def _refuse_if_anothers_number(grade: Grade, system_id: str, roster: Roster | None) -> None:
+    """Moodle gives a page under a group's number to each member (get_participant_mapping).
+
+    Versions without that function give it to the participant who has that number, if any.
+    """
+    members = [member.get("moodle") for member in grade.result.submission.members]
+    if not roster or roster.system != "moodle":
+        if members:
+            raise _NotSent("a group's page needs Moodle's grading worksheet as --roster")
+    elif not members:
+        if not roster.owners(grade.identifiers):
+            raise _NotSent(f"{roster.path.name} has no student of this name and number")
+    elif system_id not in members and roster.owners({"moodle": system_id}):
+        raise _NotSent(f"some versions of Moodle would show it to participant {system_id}")
 
 
 def _for_moodle(grade: Grade, participant: str, page: bytes) -> tuple[str, bytes]:
@@ -111,7 +125,7 @@ def _for_canvas(grade: Grade, user: str, page: bytes) -> tuple[str, bytes]:
 
 def _label(grade: Grade) -> str:
     """Both systems split a name at underscores, and look for numbers in it."""
-    return "for-" + re.sub(r"[\W_]+", "-", grade.page.removesuffix(".html"))
+    return "for-" + joined_words(grade.page.removesuffix(".html"), "-")
 
 
 def _as_zip(page: bytes) -> bytes:

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from warplab.classroom.assignment import Assignment
+from warplab.classroom.grading.results_folder import MARKED, REPORTS
 from warplab.classroom.records import Result
 from warplab.classroom.reports import identical, marked_work
 from warplab.classroom.reports.explanations import explanations
@@ -18,10 +19,6 @@ from warplab.classroom.reports.marks_file import MarksFile, read_marks, write_te
 from warplab.classroom.reports.pages import is_report, page_names, write_page
 from warplab.classroom.reports.summary import summary
 from warplab.wording import counted
-
-FORMAT_VERSION = 1
-_MEMO = ".reports.json"
-"""Which marks file was used last, and a digest of grades.csv as it was written."""
 
 
 @dataclass(frozen=True)
@@ -33,18 +30,10 @@ class Totals:
     marks_file: Path
 
 
-def _memo(out: Path) -> dict[str, str]:
-    try:
-        memo = json.loads((out / _MEMO).read_bytes())
-    except (FileNotFoundError, ValueError):
-        return {}
-    return memo if isinstance(memo, dict) and memo.get("format") == FORMAT_VERSION else {}
-
-
 def read_marks_for(out: Path, assignment: Assignment, named: Path | None = None) -> MarksFile:
     """From the file that is named, else the one that was named last, else the folder's own."""
     own = out / "marks.csv"
-    if named is None and (last := _memo(out).get("marks")):
+    if named is None and (last := REPORTS.read(out).get("marks")):
         named = Path(last)
         if not named.exists():
             raise ValueError(
@@ -82,7 +71,7 @@ def write_reports(
         grades, outdated, marked = marked_work.without_outdated_marks(
             grades, lambda grade: details(grade).explanations, out, marks.path
         )
-        (draft / marked_work.FILE_NAME).write_text(marked)
+        MARKED.write(draft, students=marked)
         notices += outdated
         if waiting := [grade.student for grade in grades if grade.is_left_to_teacher]:
             notices.append(
@@ -117,12 +106,8 @@ def write_reports(
         (draft / "grades.csv").write_bytes(table)
 
         is_own = marks.path.resolve() == (out / "marks.csv").resolve()
-        memo = {
-            "format": FORMAT_VERSION,
-            "marks": None if is_own else str(marks.path.resolve()),
-            "grades": hashlib.sha256(table).hexdigest(),
-        }
-        (draft / _MEMO).write_text(json.dumps(memo))
+        named = None if is_own else str(marks.path.resolve())
+        REPORTS.write(draft, marks=named, grades=hashlib.sha256(table).hexdigest())
         _move_in(draft, out)
     was_run = any(grade.result.submission.outcome == "graded" for grade in grades)
     if is_own and was_run and not marks.path.exists():
@@ -163,7 +148,7 @@ def _keep_edited_grades(out: Path) -> list[str]:
     if not path.exists():
         return []
     data = path.read_bytes()
-    if hashlib.sha256(data).hexdigest() == _memo(out).get("grades"):
+    if hashlib.sha256(data).hexdigest() == REPORTS.read(out).get("grades"):
         return []
     copies = (out / f"grades-edited-{n}.csv" for n in itertools.count(1))
     copy = next(copy for copy in copies if not copy.exists())
@@ -175,8 +160,8 @@ def _keep_edited_grades(out: Path) -> list[str]:
 
 
 def _move_in(draft: Path, out: Path) -> None:
-    made = [*draft.glob("feedback/*"), *draft.glob("*.html"), draft / "grades.csv", draft / _MEMO]
-    made.append(draft / marked_work.FILE_NAME)
+    tables = (draft / name for name in ("grades.csv", REPORTS.name, MARKED.name))
+    made = [*draft.glob("feedback/*"), *draft.glob("*.html"), *tables]
     targets = {out / path.relative_to(draft): path for path in made}
     optional = out / "explanations.html", out / identical.FILE_NAME
     for path in {*out.glob("feedback/*.html"), *optional} - set(targets):

@@ -1,187 +1,140 @@
-"""Decide whose each file is."""
+"""Hold what each file says of its owner against the roster. What disagrees is a conflict."""
 
 import re
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from warplab.classroom.gradebook.layout import Student
-from warplab.classroom.gradebook.roster import Roster
-from warplab.classroom.records import Notebook, Outcome
+from warplab.classroom.assignment import Assignment
+from warplab.classroom.gradebook.roster import VARIANT_ID, Roster, Student, roster_of_ids
 from warplab.classroom.sheets.reading import folded
-from warplab.classroom.submissions.files import Parts
-from warplab.classroom.submissions.ids import TypedIds, students_in
-from warplab.classroom.submissions.names import (
-    Owner,
-    moodle_owner,
-    names_the_work,
-    owner_of,
-    stem_of,
-)
+from warplab.classroom.submissions.ids import held_to, variant_ids
+from warplab.classroom.submissions.names import names_the_work, without_copy_marks
+from warplab.classroom.submissions.reading import HandIn
+from warplab.classroom.variants.draw import normal_id
+
+_YEAR = re.compile(r"(19|20)\d\d")
 
 
-@dataclass
-class Item:
-    """One file, after reading. It has a notebook that is set, or else a problem."""
-
-    folder: Parts
-    """Where the path that the teacher named lies."""
-    parts: Parts
-    notebook: Notebook | None = None
-    typed_id: str | None = None
-    outcome: Outcome = "graded"
-    problem: str = ""
-    is_extra: bool = False
-    """It was never meant as a notebook: a report, a picture."""
-    owner: Owner | None = None
+@dataclass(frozen=True)
+class Claim:
+    file: HandIn
+    name: str
+    """For the row."""
     students: Sequence[Student] = ()
     """Whose it is by the roster: one student, or the members of a group."""
-    group: str = ""
-
-    @property
-    def source(self) -> str:
-        return "/".join(self.parts)
-
-    @property
-    def place(self) -> Parts:
-        return (*self.folder, *self.parts[:-1])
-
-    def refuse(self, conflict: str) -> None:
-        """It is not run, and its id leads to nobody."""
-        if self.notebook:
-            self.outcome, self.problem = "conflict", f"{self.parts[-1]} {conflict}"
-        self.notebook = self.typed_id = None
+    is_group: bool = False
+    remark: str = ""
 
 
-def find_owners(items: Sequence[Item]) -> None:
-    """For the files of one path that the teacher named."""
-    inside = [owner_of(item.parts[1:]) for item in items]
-    # The class's own archive may have a name that looks like a student's.
-    is_class = len(set(inside) - {None}) > 1
-    for item, owner in zip(items, inside, strict=True):
-        around = next(filter(None, map(moodle_owner, (*item.folder, item.parts[0]))), None)
-        item.owner = around or (owner if is_class else owner_of(item.parts))
-
-
-def by_student(
-    items: Sequence[Item], typed: TypedIds, roster: Roster | None
-) -> dict[Owner, list[Item]]:
-    """A notebook whose id is in conflict with its name or with the roster is refused here."""
-    _name_the_unowned(items, typed, roster)
-    if roster:
-        for item in items:
-            _hold_against(roster, item, typed)
-    students: dict[Owner, list[Item]] = defaultdict(list)
-    neighbours: dict[Parts, set[Owner]] = defaultdict(set)
-    by_name: dict[str, Owner] = {}
-    for item in items:
-        if item.owner and not item.owner.system:
-            by_name.setdefault(item.owner.name.casefold(), item.owner)
-            neighbours[*item.place, stem_of(item.parts[-1])].add(item.owner)
-            for depth in range(len(item.folder) + 1, len(item.place) + 1):
-                neighbours[item.place[:depth]].add(item.owner)
-    for item in items:
-        stem = stem_of(item.parts[-1])
-        owner = item.owner or _neighbour(item, neighbours)
-        students[owner or by_name.setdefault(stem.casefold(), Owner("", stem, stem))].append(item)
-    return students
-
-
-def _name_the_unowned(items: Sequence[Item], typed: TypedIds, roster: Roster | None) -> None:
-    """For files that neither Canvas nor Moodle has named. What the roster lacks is guessed."""
-    unowned = [item for item in items if item.owner is None]
-    folder_depth = _depth_of_students_folders(unowned)
-    named: list[tuple[Item, str, str]] = []
-    for item in unowned:
-        filed_as, by_path = students_in(item.parts, roster) if roster else ("", [])
-        by_id = roster.called(item.typed_id) if roster and item.typed_id else []
-        if item.is_extra and len(by_path) != 1:
-            continue
-        from_path = _name_from_path(item, folder_depth)
-        found = [student for student in by_id if student in by_path] or by_path or by_id
-        other = filed_as if by_path and by_id and found[0] not in by_id else None
-        if item.typed_id and not by_path and not (by_id and roster and not roster.is_gradebook):
-            other = typed.other_id(from_path, item.typed_id)
-        if other:
-            item.refuse(
-                f"is filed under {other!r} but holds the id {item.typed_id!r}, so nobody is scored"
-                " from it. Correct the name or the STUDENT_ID cell, and grade again."
-            )
-            found = by_path
-        name = other or (filed_as if by_path and len(by_id) != 1 else item.typed_id) or from_path
-        item.students = found if len(found) == 1 else ()
-        named.append((item, str(item.students[0]) if item.students else name.casefold(), name))
-    # A marks file knows the student by the name that their graded notebook gives.
-    spellings: dict[str, str] = {}
-    for item, key, name in sorted(named, key=lambda each: not each[0].notebook):
-        item.owner = Owner("", key, spellings.setdefault(key, name))
-
-
-def _hold_against(roster: Roster, item: Item, typed: TypedIds) -> None:
-    """A variant is drawn from the id, so a student must not be free to choose one."""
-    if (owner := item.owner) and owner.system:
-        known = {owner.system: owner.id, "name": owner.name, "typed": item.typed_id or ""}
-        if members := roster.team(owner.name):
-            item.students, item.group = members, roster.group_of(members[0])
-        elif len(found := roster.owners(known)) == 1:
-            item.students = found
-    if not typed.are_held or not item.notebook:
-        return
-    if not item.typed_id:
-        if item.students:
-            item.notebook = replace(item.notebook, student_id=typed.usual_id(item.students[0]))
-        return
-    students, group = item.students or roster.called(item.typed_id), item.group
-    # Canvas names a group's files for the group, with the number of any one member.
-    if owner and owner.system == "canvas" and not group and not roster.named(owner.name):
-        students = roster.called(item.typed_id) or students
-    team = roster.group_of(students[0]) if students else ""
-    # Moodle's earlier versions give each member a copy, named "Team A-First Last".
-    if team and owner and owner.system and folded(owner.name).startswith(f"{folded(team)} "):
-        students, group = roster.team(team) or students, team
-    # Canvas or Moodle vouches for a student of another section, whom a gradebook may lack.
-    is_vouched = not students and roster.is_gradebook and owner and owner.system
-    if not is_vouched and not typed.is_own(item.typed_id, students, group):
-        ids = " or ".join(repr(typed.usual_id(student)) for student in students)
-        listed = f"has {ids}" if ids else "does not list it"
-        item.refuse(
-            f"holds the id {item.typed_id!r}, but {roster.path.name} {listed}. The variant is"
-            " drawn from the id, so it is not scored. Correct the STUDENT_ID cell, or add the id"
-            " to the roster."
-        )
-
-
-def _name_from_path(item: Item, folder_depth: int | None) -> str:
-    stem = stem_of(item.parts[-1])
-    if folder_depth is None:
-        around = tuple(part for part in item.parts[1:-1] if part.lower().endswith(".zip"))
-    else:
-        around = item.place[folder_depth:]
-    return re.sub(r"(?i)\.zip$", "", around[0]) if around and names_the_work(stem) else stem
-
-
-def _neighbour(extra: Item, neighbours: dict[Parts, set[Owner]]) -> Owner | None:
-    """A picture or a report is the student's whose notebook's stem, folder or archive it has."""
-    is_in_archive = extra.parts[0].lower().endswith(".zip")
-    top = len(extra.folder) + (1 if is_in_archive else 2)
-    around = [extra.place[:depth] for depth in range(len(extra.place), top - 1, -1)]
-    for place in [(*extra.place, stem_of(extra.parts[-1])), *around]:
-        if len(owners := neighbours.get(place, set())) == 1:
-            return next(iter(owners))
-    return None
-
-
-def _depth_of_students_folders(items: Sequence[Item]) -> int | None:
-    """Where several folders each hold a "07_coalescing.ipynb", they are named for the students."""
-    places = {
-        item.place
-        for item in items
-        if not item.is_extra and names_the_work(stem_of(item.parts[-1]))
-    }
-    if len(places) < 2:
-        return None
-    return next(
-        depth
-        for depth in range(max(map(len, places)))
-        if len({place[: depth + 1] for place in places}) > 1
+def claims_of(
+    files: Sequence[HandIn], assignment: Assignment, roster: Roster | None
+) -> list[Claim]:
+    typed = [file.typed_id for file in files if file.typed_id]
+    stated = roster_of_ids({*typed, *(n for file in files for n in _id_in_name(file, assignment))})
+    claims = [
+        _by_account(file, roster) if file.owner.system else _by_names(file, roster, stated)
+        for file in files
+    ]
+    if not roster or not assignment.for_student(None).variants:
+        return claims
+    if not (ids := variant_ids(roster, typed)):
+        remark = f"{roster.path.name} lacks the ids that the class typed. --roster can check them."
+        return [replace(claim, remark=remark) if claim.file.typed_id else claim for claim in claims]
+    cure = (
+        f"To accept that id, give --roster a list that has it, under the heading {VARIANT_ID!r}"
+        " if the student has other ids."
     )
+    for place, claim in enumerate(claims):
+        students = _who_may_be_typed(claim, roster)
+        # Canvas or Moodle vouches for a student of another section, whom a gradebook may lack.
+        if students or not (roster.is_gradebook and claim.file.owner.system):
+            own = list(dict.fromkeys(ids[student] for student in students if student in ids))
+            file = held_to(own, claim.file, assignment, roster.path.name, cure)
+            claims[place] = replace(claim, file=file)
+    return claims
+
+
+def _by_account(file: HandIn, roster: Roster | None) -> Claim:
+    """For a file that Canvas or Moodle has named."""
+    owner = file.owner
+    if roster and (members := roster.team(owner.name)):
+        return Claim(file, owner.name, members, is_group=True)
+    known = {owner.system: owner.id, "name": owner.name, "typed": file.typed_id or ""}
+    found = roster.owners(known) if roster else []
+    return Claim(file, owner.name, found if len(found) == 1 else ())
+
+
+def _by_names(file: HandIn, roster: Roster | None, stated: Roster) -> Claim:
+    """By its id cell and its path. Where the roster knows no name on the path, `stated` serves."""
+    typed, name = file.typed_id or "", file.owner.name
+    folders = [re.sub(r"(?i)\.zip$", "", part) for part in reversed(file.parts[:-1])]
+    names = map(_words, [name, *folders])
+    filed_as, by_path = _look_up(names, roster) if roster else ("", [])
+    listing = roster if roster and by_path else stated
+    if not by_path:
+        # Somebody may have typed a word such as "test".
+        ids = [word for n, word in enumerate(_words(name)) if not n or re.search(r"\d", word)]
+        filed_as, by_path = _look_up([ids], stated)
+    by_id = listing.called(typed)
+    agreed = [student for student in by_id if student in by_path]
+    if by_path and by_id and not agreed:
+        file = file.in_conflict(
+            f"is filed under {filed_as!r} but holds the id {typed!r}, so nobody is scored from it."
+            " Correct the name or the STUDENT_ID cell, and grade again."
+        )
+        name, typed = filed_as, ""
+    elif listing is roster and len(by_id) != 1:
+        name, typed = filed_as, ""
+    found = (agreed or by_path) if listing is roster else roster.called(typed) if roster else []
+    return Claim(file, typed or name, found if len(found) == 1 else ())
+
+
+def _words(name: str) -> list[str]:
+    """The whole name, and then each word of it that may be an id."""
+    whole = without_copy_marks(name)
+    words = [w for w in re.split(r"[\s_.,()-]+", whole) if len(w) > 3 and not _YEAR.fullmatch(w)]
+    return [] if names_the_work(whole) else [whole, *(w for w in words if not names_the_work(w))]
+
+
+def _look_up(names: Iterable[Sequence[str]], roster: Roster) -> tuple[str, list[Student]]:
+    """The first name that is on the roster, whole or by its words, and whom it may stand for."""
+    for words in names:
+        if known := list(filter(roster.called, words)):
+            known = known[:1] if known[0] == words[0] else known
+            return known[0], list(dict.fromkeys(s for word in known for s in roster.called(word)))
+    return "", []
+
+
+def _id_in_name(file: HandIn, assignment: Assignment) -> Iterator[str]:
+    """A name states an id if it starts with a word of the same form as the id in the notebook."""
+    if file.owner.system or not file.typed_id:
+        return
+    typed, words = normal_id(file.typed_id), _words(file.owner.name)
+    # A word further on is more often the course's code or a date.
+    for word in filter(file.owner.name.startswith, words):
+        text, digits = normal_id(word), len(re.findall(r"\d", word))
+        # Other letters count only in a whole name: "ece4750_lab" is not filed under an id.
+        variable = r"\d" if word != words[0] or digits < 4 else r"\w"
+        is_alike = _form(text, variable) == _form(typed, variable)
+        is_padded = text in typed and assignment.for_student(text) != assignment.for_student(typed)
+        is_long = digits > 3 or not text.isdecimal()
+        if not _YEAR.fullmatch(text) and ((is_alike and is_long) or (is_padded and digits > 2)):
+            yield word
+
+
+def _form(text: str, variable: str) -> str:
+    return re.sub(variable, lambda found: "9" if found[0].isdecimal() else "a", text)
+
+
+def _who_may_be_typed(claim: Claim, roster: Roster) -> Sequence[Student]:
+    """The students whose id the notebook may hold: in group work, any member."""
+    owner, by_id = claim.file.owner, roster.called(claim.file.typed_id or "")
+    # Canvas names a group's files for the group, with the number of any one member.
+    if owner.system == "canvas" and not claim.is_group and not roster.named(owner.name):
+        return by_id or claim.students
+    students = claim.students or by_id
+    # Moodle's earlier versions give each member a copy, named "Team A-First Last".
+    team = students[0].group if students and owner.system else ""
+    if team and folded(owner.name).startswith(f"{folded(team)} "):
+        return roster.team(team) or students
+    return students
