@@ -69,7 +69,7 @@ def keep_caches(scratch: Path) -> None:
     ours, stored = scratch / _WARM, _store() / _WARM
     with suppress(OSError), _lock():
         if _last_written(ours) > _last_written(stored):
-            # As a whole: Numba's indices number their files, so two caches cannot be mixed.
+            # As a whole, so that a process that is stopped here leaves no half of a file.
             partial = _store() / "partial"
             shutil.rmtree(partial, ignore_errors=True)
             shutil.copytree(ours, partial)

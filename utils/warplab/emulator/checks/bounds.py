@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
+from warplab.emulator.jit import cached_njit
 from warplab.emulator.lanes import Lanes, Mask, first_of, lane_value, widen
 from warplab.emulator.memory.regions import GENERIC_BASE, Region, window_of
 from warplab.emulator.memory.view_bounds import in_gap
@@ -116,7 +116,7 @@ def _offsets_in(
     return offsets if fits and _reaches(access, region) else None
 
 
-@njit(cache=True)
+@cached_njit()
 def _fill_offsets(
     address: Lanes, mask: Mask, displacement: int, base: int, last: int, size: int, offsets: Lanes
 ) -> bool:

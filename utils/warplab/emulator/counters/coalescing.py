@@ -1,8 +1,8 @@
 """The cost of one warp's memory request, by the rules in docs/reference/counters.md."""
 
 import numpy as np
-from numba import njit
 
+from warplab.emulator.jit import cached_njit
 from warplab.emulator.lanes import Lanes
 
 SECTOR_BYTES = 32
@@ -31,7 +31,7 @@ _REQUESTS, _BYTES, _WAVEFRONTS, _IDEAL_WAVEFRONTS, _SECTORS, _IDEAL_SECTORS = ra
 _MISSES, _WAITING, _PARTIAL, _REPEATS, _PROBED_MISSES, _PROBED_L2_MISSES = range(6, 12)
 
 
-@njit(cache=True)
+@cached_njit()
 def _distinct(addresses: Lanes, start: int, stop: int, shift: int, found: Lanes) -> int:
     """Put the different values of address >> shift into `found`, and count them."""
     count, highest, previous = 0, -1, -1
@@ -50,7 +50,7 @@ def _distinct(addresses: Lanes, start: int, stop: int, shift: int, found: Lanes)
     return count
 
 
-@njit(cache=True)
+@cached_njit()
 def lanes_per_phase(addresses: Lanes, size: int, is_load: bool) -> int:
     """A wide request is served a half or a quarter of the warp at a time."""
     lanes = 32 // max(1, size // 4)
@@ -66,7 +66,7 @@ def lanes_per_phase(addresses: Lanes, size: int, is_load: bool) -> int:
     return lanes
 
 
-@njit(cache=True)
+@cached_njit()
 def _wavefronts(
     addresses: Lanes, size: int, is_load: bool, found: Lanes, banks: Lanes
 ) -> tuple[int, int]:
@@ -84,7 +84,7 @@ def _wavefronts(
     return total, ideal
 
 
-@njit(cache=True, inline="always")
+@cached_njit(inline="always")
 def _misses(sectors: Lanes, count: int, tag: int, caches: Lanes, which: int) -> int:
     """Pass sectors through a cache that keeps the most recently used. Those that miss remain."""
     misses = 0
@@ -101,7 +101,7 @@ def _misses(sectors: Lanes, count: int, tag: int, caches: Lanes, which: int) -> 
     return misses
 
 
-@njit(cache=True)
+@cached_njit()
 def _partly_written(places: Lanes, count: int, width: int) -> int:
     """How many sectors the different addresses in `places` cover only in part."""
     partial = 0.0
@@ -113,7 +113,7 @@ def _partly_written(places: Lanes, count: int, width: int) -> int:
     return round(partial)
 
 
-@njit(cache=True)
+@cached_njit()
 def _busiest_bank(addresses: Lanes, banks: Lanes) -> int:
     """The most lanes that use one bank, whether or not they want the same word."""
     banks[:] = 0
@@ -122,7 +122,7 @@ def _busiest_bank(addresses: Lanes, banks: Lanes) -> int:
     return int(banks.max())
 
 
-@njit(cache=True)
+@cached_njit()
 def _cost(
     addresses: Lanes, size: int, width: int, kind: int, is_global: bool, cost: Lanes, sectors: Lanes
 ) -> None:
@@ -146,7 +146,7 @@ def _cost(
     cost[_WAVEFRONTS], cost[_IDEAL_WAVEFRONTS] = wavefronts, ideal
 
 
-@njit(cache=True)
+@cached_njit()
 def count_requests(
     offsets: Lanes,
     base: int,
@@ -220,7 +220,7 @@ def count_requests(
             by_block[block, field] += times * own[field]
 
 
-@njit(cache=True)
+@cached_njit()
 def count_local(offsets: Lanes, weights: Lanes, totals: Lanes) -> None:
     """Add requests to local memory, and their sectors and passes for each word, to `totals`.
 

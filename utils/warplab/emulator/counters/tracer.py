@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from warplab.emulator.counters.trace import Stretch, Sweep, Trace, TracedArray, WarpPath
+from warplab.emulator.jit import cached_njit
 from warplab.emulator.lanes import Lanes, Mask, any_lane, first_of
 from warplab.emulator.launch import Launch
 from warplab.emulator.memory.regions import Region, window_of
@@ -39,7 +39,7 @@ def choose_blocks(launch: Launch, numbers: NDArray[np.int64]) -> list[int]:
     return sorted({*corner[: room // 4].tolist(), *middle.tolist(), int(numbers[-1])})
 
 
-@njit(cache=True)
+@cached_njit()
 def _shift(offsets: Lanes, rows: Lanes, earlier: Lanes) -> int:
     """What was added to `earlier` to give these rows of `offsets`, if it is the same for all."""
     if len(earlier) != (1 if len(offsets) == 1 else len(rows)):

@@ -4,11 +4,11 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
 from warplab.emulator.happens_before.barrier_order import Ordering
 from warplab.emulator.happens_before.paged_table import PAGE_ROWS, RESIDENT_BYTES, PagedTable
 from warplab.emulator.happens_before.vector_clocks import Channel, Clocks
+from warplab.emulator.jit import cached_njit
 from warplab.emulator.lanes import Lanes
 
 
@@ -156,14 +156,14 @@ class Shadow:
             self.records[:, start * parts : stop * parts, :old_slots] = grown
 
 
-@njit(cache=True, inline="always")
+@cached_njit(inline="always")
 def _distance(record: int, other: int) -> int:
     """0 for the same thread, 1 within a warp, 2 within a block, 3 between blocks."""
     differing = (record ^ other) >> _THREAD_SHIFT & _WHO
     return (differing > 0) + (differing >= 32) + (differing >= 1024)
 
 
-@njit(cache=True)
+@cached_njit()
 def _note(
     offsets: Lanes,
     threads: Lanes,

@@ -11,8 +11,8 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numba import njit
 
+from warplab.emulator.jit import cached_njit
 from warplab.emulator.lanes import Lanes, Mask
 from warplab.ptx.effects import is_named_barrier
 from warplab.ptx.program import Function
@@ -156,7 +156,7 @@ class Clocks:
         self.views, self._used = views, self._used + len(new)
 
 
-@njit(cache=True)
+@cached_njit()
 def _pool(labels: Lanes, views: Lanes, table: Lanes, own: Lanes, now: int, pooled: Lanes) -> None:
     threads = labels.shape[1]
     for block in range(len(labels)):

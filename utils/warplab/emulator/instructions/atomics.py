@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from numba import njit
 
 from warplab.emulator.access import (
     cell_numbers,
@@ -21,6 +20,7 @@ from warplab.emulator.happens_before.shadow_memory import Use
 from warplab.emulator.instructions.cas_loops import swap_with_retries
 from warplab.emulator.instructions.loads_and_stores import SCOPES
 from warplab.emulator.instructions.rounding import ELEMENT_OF, flush
+from warplab.emulator.jit import cached_njit
 from warplab.emulator.lanes import DTYPES, Lanes, as_bits, expand
 from warplab.emulator.operands import Site, items_of
 from warplab.emulator.registry import ANY_TYPE, Step, decoder
@@ -51,7 +51,7 @@ def _on_halves(update: Update, dtype: np.dtype, old: Lanes, value: Lanes) -> Lan
     return update(old.view(dtype), value.view(dtype)).view(old.dtype)
 
 
-@njit(cache=True)
+@cached_njit()
 def _one_by_one(operation: int, cells: Lanes, index: Lanes, first: Lanes, last: Lanes) -> Lanes:
     """The same as `_in_turn`, for an operation of _ONE_BY_ONE and its first and last operands."""
     found, one = np.empty_like(first), np.uint8(1)

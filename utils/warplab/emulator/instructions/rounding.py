@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numba.extending import intrinsic
 
+from warplab.emulator.jit import cached_njit
 from warplab.emulator.lanes import DTYPES, Lanes, expand
 
 ELEMENT_OF = {"f16x2": "f16", "bf16x2": "bf16"}
@@ -23,7 +23,7 @@ def _fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     return a(a, b, c), generate
 
 
-@njit(cache=True)
+@cached_njit()
 def _fma_all(a: Lanes, b: Lanes, c: Lanes, smallest: float, result: Lanes) -> None:
     a, b, c, result = a.ravel(), b.ravel(), c.ravel(), result.ravel()
     if not smallest:

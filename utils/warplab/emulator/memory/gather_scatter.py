@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.extending import intrinsic
 
+from warplab.emulator.jit import cached_njit
 from warplab.emulator.lanes import Lanes, Mask
 
 _RUN = 8
 
 
-@njit(cache=True)
+@cached_njit()
 def take_cells(cells: Lanes, offsets: Lanes, shift: int) -> Lanes:
     """From one row of `cells` that all share, or from one for each row of `offsets`."""
     result = np.empty(offsets.shape, cells.dtype)
@@ -54,7 +55,7 @@ def _move_run(_: Any, target: Any, to: Any, source: Any, at: Any, repeats: Any) 
     return types.void(target, to, source, at, types.boolean), generate
 
 
-@njit(cache=True)
+@cached_njit()
 def _are_runs(columns: Lanes, step: int) -> bool:
     """Whether each _RUN neighbouring threads have columns that are `step` apart."""
     fits = len(columns) % _RUN == 0
@@ -63,7 +64,7 @@ def _are_runs(columns: Lanes, step: int) -> bool:
     return fits
 
 
-@njit(cache=True)
+@cached_njit()
 def take_columns(cells: Lanes, offsets: Lanes, shift: int) -> Lanes:
     """The same places from every row of `cells`.
 
@@ -83,7 +84,7 @@ def take_columns(cells: Lanes, offsets: Lanes, shift: int) -> Lanes:
     return result
 
 
-@njit(cache=True)
+@cached_njit()
 def put_columns(cells: Lanes, offsets: Lanes, shift: int, mask: Mask, values: Lanes) -> None:
     """To the same places in every row of `cells`. `values` has a row for each, or one for all."""
     columns = offsets >> shift

@@ -8,13 +8,13 @@ from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from numba import njit
 
 from warplab.emulator.analysis.dependence import reads_flag, steering_branches
 from warplab.emulator.analysis.slicing import control_slice
 from warplab.emulator.analysis.uneven_loops import loops_follow_data, may_hide_long_blocks
 from warplab.emulator.counters.coalescing import SECTOR_BYTES
 from warplab.emulator.counters.counts import BatchCounter, Tally, Target, Traffic
+from warplab.emulator.jit import cached_njit
 from warplab.emulator.lanes import Lanes, Mask, any_lane, count_lanes
 from warplab.emulator.launch import Launch
 from warplab.emulator.memory.layout import Layout
@@ -244,7 +244,7 @@ def blocks_steer_each_other(kernel: Function) -> bool:
     return any(i.space in (None, "global") and hears_others(i) for i in feeders)
 
 
-@njit(cache=True)
+@cached_njit()
 def _stamp(offsets: Lanes, first: int, stamps: Lanes) -> tuple[int, int]:
     """Of (blocks, accesses): the sectors that are new to their block, and those new to all."""
     own = new = 0

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from warplab.emulator.jit import cached_njit
 from warplab.emulator.lanes import Lanes, Mask
 from warplab.emulator.launch import Launch
 from warplab.emulator.memory.layout import Layout
@@ -49,7 +49,7 @@ def _observe(
             scheduler.run()
 
 
-@njit(cache=True)
+@cached_njit()
 def _count(offsets: Lanes, size: int, change: int, counts: Lanes) -> None:
     for row in offsets:
         for offset in row:
@@ -59,7 +59,7 @@ def _count(offsets: Lanes, size: int, change: int, counts: Lanes) -> None:
                         counts[byte] += change
 
 
-@njit(cache=True)
+@cached_njit()
 def _rows_that_touch(offsets: Lanes, size: int, wanted: Mask) -> Mask:
     found = np.zeros(len(offsets), np.bool_)
     for row in range(len(offsets)):
@@ -70,7 +70,7 @@ def _rows_that_touch(offsets: Lanes, size: int, wanted: Mask) -> Mask:
     return found
 
 
-@njit(cache=True)
+@cached_njit()
 def _mark(offsets: Lanes, size: int, flags: Mask) -> None:
     for row in offsets:
         for offset in row:

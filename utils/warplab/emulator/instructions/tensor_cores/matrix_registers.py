@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
-from numba import njit
 
 from warplab.emulator.analysis.slicing import steered_by
 from warplab.emulator.instructions.tensor_cores.fragments import BITS, Fragment
+from warplab.emulator.jit import cached_njit
 from warplab.emulator.lanes import DTYPES, UNSIGNED, Lanes, any_lane, by_warp, first_of
 from warplab.emulator.operands import Site, items_of
 from warplab.emulator.registry import Step
@@ -127,7 +127,7 @@ def added_integers(held: Lanes, products: Lanes, saturates: bool) -> Lanes:
     return (total.clip(-(2**31), 2**31 - 1) if saturates else total).astype(np.int32)
 
 
-@njit(cache=True)
+@cached_njit()
 def _place(parts: Lanes, cells: Lanes, table: Lanes, matrices: Lanes) -> None:
     for register in range(len(parts)):
         places = cells[register]
@@ -137,7 +137,7 @@ def _place(parts: Lanes, cells: Lanes, table: Lanes, matrices: Lanes) -> None:
                 matrix[places[element]] = table[held[element]]
 
 
-@njit(cache=True)
+@cached_njit()
 def _pick(matrices: Lanes, cells: Lanes) -> Lanes:
     """[register, warp, element]"""
     parts = np.empty((len(cells), len(matrices), cells.shape[1]), matrices.dtype)

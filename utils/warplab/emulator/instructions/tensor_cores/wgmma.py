@@ -1,7 +1,6 @@
 """wgmma and setmaxnreg: instructions that the four warps of a warpgroup issue together."""
 
 import numpy as np
-from numba import njit
 
 from warplab.emulator.checks.wgmma_registers import hand_over
 from warplab.emulator.happens_before.vector_clocks import WARPGROUP
@@ -12,6 +11,7 @@ from warplab.emulator.instructions.tensor_cores.matrix_registers import (
     idle_in_surveys,
 )
 from warplab.emulator.instructions.tensor_cores.shared_operands import SharedOperand, Tile
+from warplab.emulator.jit import cached_njit
 from warplab.emulator.lanes import Lanes, Mask, first_of
 from warplab.emulator.operands import Site
 from warplab.emulator.registry import Step, decoder
@@ -89,7 +89,7 @@ def _by_warp(
     return None if found is None else found.reshape(-1, found.shape[2])
 
 
-@njit(cache=True)
+@cached_njit()
 def _add(product: Lanes, blocks: Lanes, first_warp: int, cells: Lanes, held: Lanes) -> None:
     """Add one warpgroup's [block, warp, cell] into [register, block, warp, lane and element]."""
     for position, block in enumerate(blocks):
