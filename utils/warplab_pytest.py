@@ -1,7 +1,7 @@
 """`pytest --warplab` runs the tests' Numba CUDA kernels on the emulator.
 
 pytest imports this in every project of the environment. So it lies outside the package, whose
-import loads Numba.
+import puts hooks into CuPy and Triton.
 """
 
 from contextlib import ExitStack

@@ -44,7 +44,7 @@ def test_with_no_library_at_all(bare, tmp_path):
     assert bare("-m", "warplab", "--version").stdout.startswith("warplab ")
     ladder = bare("-m", "warplab", "ladder")
     assert "warplab doctor" in ladder.stderr and "Traceback" not in ladder.stderr
-    assert bare("-c", "import warplab").stderr.endswith("-m warplab doctor\n")
+    assert bare("-c", "import warplab; warplab.setup()").stderr.endswith("-m warplab doctor\n")
 
 
 def record(packages, name, version, module):

@@ -1,18 +1,79 @@
-"""warplab: write real CUDA kernels, and see why they are slow, with or without a GPU."""
+"""warplab: write real CUDA kernels, and see why they are slow, with or without a GPU.
 
-import os
+The public names load when one of them is first used, and with them Numba and the CUDA packages.
+"""
+
+# ruff: noqa: F405
+
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from warplab._public import *  # noqa: F403
+__all__ = [
+    "BarrierError",
+    "CompileError",
+    "HangError",
+    "KernelError",
+    "LaunchError",
+    "MachineError",
+    "MisalignedError",
+    "ModelUnavailable",
+    "OutOfBoundsError",
+    "OutOfDateError",
+    "Profile",
+    "RaceError",
+    "RawKernel",
+    "TimeLimitError",
+    "Timing",
+    "UninitializedError",
+    "UnsupportedError",
+    "Verdict",
+    "WorkerError",
+    "assembly",
+    "bank_picture",
+    "bench",
+    "branch_picture",
+    "cell_picture",
+    "check",
+    "compare",
+    "current_backend",
+    "current_gpu",
+    "diagram",
+    "doctor",
+    "find_fault",
+    "gain",
+    "hint",
+    "ladder",
+    "language_model",
+    "matrices",
+    "nsight_reports",
+    "occupancy_picture",
+    "perf_counter",
+    "profile",
+    "progress",
+    "roofline",
+    "run_workers",
+    "scaling_picture",
+    "setup",
+    "show",
+    "stop_saving_progress",
+    "summary",
+    "tensor_map",
+    "time_picture",
+    "timeline",
+    "timeline_picture",
+    "torch_device",
+    "warp_picture",
+    "worker_session",
+]
 
-    __all__: list[str]
 
-
+@cache
 def _load() -> None:
-    """Bring in the public names, and with them Numba and the CUDA packages."""
     try:
         public = import_module("warplab._public")
     except Exception as error:
@@ -20,15 +81,43 @@ def _load() -> None:
             f"warplab cannot start ({type(error).__name__}: {error}). For the cause and the cure,"
             f" run this in a terminal, or after a ! in a cell: {sys.executable} -m warplab doctor"
         ) from error
-    globals().update({name: getattr(public, name) for name in ["__all__", *public.__all__]})
+    globals().update({name: getattr(public, name) for name in __all__})
 
 
-def _is_the_command() -> bool:
-    """Whether Python was started as `warplab ...` or `python -m warplab ...`."""
-    program = getattr(sys, "orig_argv", [])[-len(sys.argv) :][:1]
-    return [os.path.basename(name) for name in program] in (["warplab"], ["-mwarplab"])
-
-
-# The command loads them when it is ready, since its doctor has to outlive a broken library.
-if not _is_the_command():
+@contextmanager
+def _replacing(**substitutes: object) -> Iterator[None]:
+    """Give public names other values for a while, as the grader does for a student's notebook."""
     _load()
+    originals = {name: globals()[name] for name in substitutes}
+    globals().update(substitutes)
+    try:
+        yield
+    finally:
+        globals().update(originals)
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *(name for name in globals() if name.startswith("__"))})
+
+
+if TYPE_CHECKING:
+    from warplab._public import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in __all__:
+            _load()
+            return globals()[name]
+        if name.isidentifier() and not name.startswith("_") and find_spec(f"warplab.{name}"):
+            return import_module(f"warplab.{name}")
+        raise AttributeError(f"module 'warplab' has no attribute {name!r}")
+
+
+# `doctor` is a function and a subpackage. Python binds the name to the subpackage on its first
+# import, which would hide the function, so that import happens here and is unbound again.
+import_module("warplab.doctor")
+globals().pop("doctor", None)
+
+# The doctor has to work with a broken library. `_load` meets the same error, and reports it.
+with suppress(Exception):
+    import_module("warplab._hooks")

@@ -1,5 +1,10 @@
-"""The public names. Importing them also registers the views and hooks in other libraries."""
+"""Where each public name comes from. Importing this also registers the views of results."""
 
+# mypy: implicit-reexport
+# ruff: noqa: F401
+
+import warplab._hooks
+import warplab.views.profiles.profile
 from warplab.course.checking.check import check
 from warplab.course.checking.find_fault import find_fault
 from warplab.course.checking.gains import gain
@@ -11,7 +16,6 @@ from warplab.course.progress.saving import stop_saving_progress
 from warplab.course.progress_map import progress
 from warplab.course.summary import summary
 from warplab.course.verdict import Verdict
-from warplab.definitions.shell import notebook as _follow_notebook
 from warplab.display import show
 from warplab.doctor.run import doctor
 from warplab.errors import (
@@ -35,14 +39,11 @@ from warplab.model.timing import Timing
 from warplab.runtime.backend import current_backend, current_gpu, setup
 from warplab.runtime.cuda_cpp.raw_kernel import RawKernel
 from warplab.runtime.cuda_cpp.tensor_map import tensor_map
-from warplab.runtime.frontends import triton_launches as _triton
-from warplab.runtime.frontends.cupy_shim import patching as _cupy
 from warplab.runtime.timeline import timeline
 from warplab.runtime.timing.host_clock import perf_counter
 from warplab.runtime.timing.profiling import Profile, bench, profile
 from warplab.runtime.torch_device import torch_device
 from warplab.runtime.workers.pool import run_workers, worker_session
-from warplab.triton_bridge.out_of_date import watch_for_edits as _watch_triton
 from warplab.views.diagrams import diagram
 from warplab.views.profiles.assembly import assembly
 from warplab.views.profiles.banks import bank_picture
@@ -55,66 +56,3 @@ from warplab.views.profiles.times import time_picture
 from warplab.views.profiles.warp import warp_picture
 from warplab.views.scaling import scaling_picture
 from warplab.views.timeline import timeline_picture
-
-_cupy.install()
-_triton.install()
-_watch_triton()
-_follow_notebook()
-
-__all__ = [
-    "BarrierError",
-    "CompileError",
-    "HangError",
-    "KernelError",
-    "LaunchError",
-    "MachineError",
-    "MisalignedError",
-    "ModelUnavailable",
-    "OutOfBoundsError",
-    "OutOfDateError",
-    "Profile",
-    "RaceError",
-    "RawKernel",
-    "TimeLimitError",
-    "Timing",
-    "UninitializedError",
-    "UnsupportedError",
-    "Verdict",
-    "WorkerError",
-    "assembly",
-    "bank_picture",
-    "bench",
-    "branch_picture",
-    "cell_picture",
-    "check",
-    "compare",
-    "current_backend",
-    "current_gpu",
-    "diagram",
-    "doctor",
-    "find_fault",
-    "gain",
-    "hint",
-    "ladder",
-    "language_model",
-    "matrices",
-    "nsight_reports",
-    "occupancy_picture",
-    "perf_counter",
-    "profile",
-    "progress",
-    "roofline",
-    "run_workers",
-    "scaling_picture",
-    "setup",
-    "show",
-    "stop_saving_progress",
-    "summary",
-    "tensor_map",
-    "time_picture",
-    "timeline",
-    "timeline_picture",
-    "torch_device",
-    "warp_picture",
-    "worker_session",
-]

@@ -3,6 +3,7 @@
 import os
 import sys
 from functools import singledispatch
+from importlib import import_module
 from typing import Any
 
 
@@ -17,10 +18,14 @@ def as_html(result: object) -> str | None:
 
 
 class Displayable:
+    """It may have been made with no public name in use, so it first has the views registered."""
+
     def __repr__(self) -> str:
+        import_module("warplab._public")
         return as_text(self)
 
     def _repr_html_(self) -> Any:
+        import_module("warplab._public")
         return as_html(self)
 
 

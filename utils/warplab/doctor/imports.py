@@ -14,7 +14,10 @@ from warplab.doctor.isolation import Outcome
 from warplab.doctor.packages import NEW_COLAB_MACHINE, install, pip, version_of
 
 # Each after those that it imports, so that the first to fail is the one at fault.
-CORE = ("numpy", "llvmlite.binding", "numba", "cuda.bindings.nvrtc", "numba.cuda", "warplab")
+CORE = (
+    *("numpy", "llvmlite.binding", "numba", "cuda.bindings.nvrtc", "numba.cuda"),
+    "warplab._public",
+)
 EVERY_LAB = ("scipy.special", "pandas", "matplotlib", "cupy")
 _PROVIDERS = {"cuda": "cuda-bindings", "cupy": "cupy-cuda12x", "numba_cuda": "numba-cuda[cu12]"}
 

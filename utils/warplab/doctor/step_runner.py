@@ -16,9 +16,7 @@ def _take(step: str) -> dict[str, Any]:
         loaded = importlib.import_module(module)
         findings = getattr(loaded, function)() if function else []
         return {"rows": [dataclasses.asdict(finding) for finding in findings]}
-    except BaseException as raised:
-        # warplab's own ImportError only says to run the doctor.
-        error = (raised.__cause__ or raised) if step == "warplab" else raised
+    except BaseException as error:
         parts = traceback.format_exception(error)
         ours = (__file__, "<frozen importlib", importlib.__file__ or "")
         details = "".join(part for part in parts if not any(name in part for name in ours))

@@ -21,8 +21,7 @@ from warplab.triton_bridge.launches import why_unsupported
 BACKENDS = ("gpu", "emulator")
 
 _session: Session | None = None
-on_emulator: list[Callable[[ExitStack], None]] = [mark_new_tensors]
-"""Each is called when the emulator is chosen, with a stack that closes when it is left."""
+_on_emulator: list[Callable[[ExitStack], None]] = [mark_new_tensors]
 
 
 def setup(
@@ -65,7 +64,8 @@ def start(gpu: GPUChoice | None = None, backend: str | None = None) -> str:
     if previous:
         if previous.device:
             previous.device.retire()
-        previous.patches.close()
+        if previous.patches:
+            previous.patches.close()
     try:
         session, reason = _choose(gpu, backend, previous)
         _session = session
@@ -73,7 +73,7 @@ def start(gpu: GPUChoice | None = None, backend: str | None = None) -> str:
         # After an unknown name, the previous session carries on.
         if _session and _session.device:
             _session.patches = driver.stand_in(_session.device)
-            for listener in on_emulator:
+            for listener in _on_emulator:
                 listener(_session.patches)
     catch_launches(_launch)
     driver.accept_added_dtypes()
@@ -84,6 +84,16 @@ def start(gpu: GPUChoice | None = None, backend: str | None = None) -> str:
     else:
         line = f"warplab: using your {chosen.name}. Times are measured."
     return " ".join(filter(None, [line, assumptions(chosen), _caveat(chosen)]))
+
+
+def whenever_emulating(listener: Callable[[ExitStack], None]) -> None:
+    """Call it each time that the emulator is chosen, and now if it is in use already.
+
+    It is given a stack that closes when the emulator is left.
+    """
+    _on_emulator.append(listener)
+    if _session and _session.patches:
+        listener(_session.patches)
 
 
 def _caveat(gpu: GPU) -> str:

@@ -54,7 +54,8 @@ class Session:
     device: EmulatedDevice | None = None
     """None while the real GPU is in use."""
     watcher: Watcher | None = None
-    patches: ExitStack = field(default_factory=ExitStack)
+    patches: ExitStack | None = None
+    """Of other libraries, if wl.setup() chose the emulator."""
     is_measuring: bool = False
     stopwatch_note: StopwatchNote = field(default_factory=StopwatchNote)
 

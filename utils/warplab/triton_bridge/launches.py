@@ -132,7 +132,9 @@ class Host(Protocol):
 
 
 def catch_launches(host: Host) -> None:
-    """From now on, or from when Triton is imported, every launch goes to `host`."""
+    """From now on, every launch goes to `host`."""
+    import triton
+
     first_trial: list[Collection[str]] = []
     """Until a configuration's first launch: the arguments that its autotuner resets."""
 
@@ -177,14 +179,11 @@ def catch_launches(host: Host) -> None:
         finally:
             tuner.pre_hook = reset
 
-    def patch(triton: Any) -> None:
-        wrapt.wrap_function_wrapper(triton.JITFunction, "run", launch)
-        wrapt.wrap_function_wrapper(triton.runtime.Autotuner, "run", tune)
-        wrapt.wrap_function_wrapper(triton.runtime.Autotuner, "_bench", try_configuration)
-        add_tensor_methods()
-        ignore_interpreter(triton)
-
-    wrapt.register_post_import_hook(patch, "triton")
+    wrapt.wrap_function_wrapper(triton.JITFunction, "run", launch)
+    wrapt.wrap_function_wrapper(triton.runtime.Autotuner, "run", tune)
+    wrapt.wrap_function_wrapper(triton.runtime.Autotuner, "_bench", try_configuration)
+    add_tensor_methods()
+    ignore_interpreter(triton)
 
 
 def _measure(chosen: Any, trial: Trial) -> float:

@@ -12,7 +12,8 @@ from warplab.triton_bridge.source import own_functions
 
 
 def watch_for_edits() -> None:
-    """From now on, or from when Triton is imported. Call it after `catch_launches`."""
+    """Call it after `catch_launches`."""
+    import triton
 
     def define(initialise: Any, kernel: Any, args: Any, kwargs: Any) -> None:
         initialise(*args, **kwargs)
@@ -34,12 +35,9 @@ def watch_for_edits() -> None:
             if "_warplab_frozen" not in vars(kernel):
                 _note_builds(kernel, [*args, *kwargs.values()])
 
-    def patch(triton: Any) -> None:
-        wrapt.wrap_function_wrapper(triton.JITFunction, "__init__", define)
-        wrapt.wrap_function_wrapper(triton.JITFunction, "run", launch)
-        wrapt.wrap_function_wrapper(triton.runtime.Autotuner, "run", launch)
-
-    wrapt.register_post_import_hook(patch, "triton")
+    wrapt.wrap_function_wrapper(triton.JITFunction, "__init__", define)
+    wrapt.wrap_function_wrapper(triton.JITFunction, "run", launch)
+    wrapt.wrap_function_wrapper(triton.runtime.Autotuner, "run", launch)
 
 
 def _jitted(kernel: Any, arguments: list[Any]) -> list[Any]:

@@ -34,11 +34,14 @@ from warplab.triton_bridge.launches import (
     too_large,
     why_unsupported,
 )
+from warplab.triton_bridge.out_of_date import watch_for_edits
 from warplab.triton_bridge.source import Unsuitable
 
 
 def install() -> None:
+    """Called once, when Triton has been imported."""
     catch_launches(_Host())
+    watch_for_edits()
 
 
 def _gpu() -> GPU:

@@ -7,9 +7,8 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
-import wrapt
 
-from warplab.runtime.backend import current, on_emulator
+from warplab.runtime.backend import current, whenever_emulating
 from warplab.runtime.device.emulated import EmulatedDevice
 from warplab.runtime.frontends.cupy_shim.arrays import refusal
 from warplab.runtime.frontends.cupy_shim.creation import CREATION, RANDOM
@@ -23,6 +22,7 @@ _NEED_NO_GPU = {
 _KERNEL_CLASSES = ("ElementwiseKernel", "ReductionKernel")
 
 _waiting: list[ExitStack] = []
+"""Of each `using` block that is open, in case CuPy is first imported inside it."""
 
 
 def _is_refused(name: str, value: Any) -> bool:
@@ -36,22 +36,11 @@ def _kernel_class(name: str) -> Any:
     return type(name, (), {"__init__": lambda *_, **__: None, "__call__": refusal(f"cupy.{name}")})
 
 
-def _stand_in(stack: ExitStack) -> None:
-    """Replace CuPy's names, now or when it is imported, until `stack` closes."""
-    _waiting.append(stack)
-    stack.callback(_waiting.remove, stack)
-    if "cupy" in sys.modules:
-        _replace_names(stack)
-
-
-def _imported(_: Any) -> None:
-    for stack in _waiting:
-        _replace_names(stack)
-
-
 def _replace_names(stack: ExitStack) -> None:
+    """Until `stack` closes."""
+    if not (cupy := sys.modules.get("cupy")):
+        return
     kernel_classes = {name: _kernel_class(name) for name in _KERNEL_CLASSES}
-    cupy = sys.modules["cupy"]
     for title, module, provided in (
         ("cupy", cupy, CREATION | KERNELS | kernel_classes | {"is_available": lambda: True}),
         ("cupy.random", cupy.random, RANDOM),
@@ -69,10 +58,14 @@ def _replace_names(stack: ExitStack) -> None:
 def using(device: EmulatedDevice) -> Iterator[None]:
     """Put another device behind numba.cuda for a while, and behind CuPy even beside a real GPU."""
     with current().using(device), ExitStack() as stack:
-        _stand_in(stack)
+        _waiting.append(stack)
+        stack.callback(_waiting.remove, stack)
+        _replace_names(stack)
         yield
 
 
 def install() -> None:
-    on_emulator.append(_stand_in)
-    wrapt.register_post_import_hook(_imported, "cupy")
+    """Called once, when CuPy has been imported."""
+    whenever_emulating(_replace_names)
+    for stack in _waiting:
+        _replace_names(stack)
