@@ -111,13 +111,13 @@ def test_a_grid_that_is_too_large_to_search_says_so(monkeypatch):
 
 
 def test_an_even_grid_is_not_searched(monkeypatch):
-    followed, follow = [], pilot_runs.Census._follow
+    followed, follow = [], pilot_runs.PathCounts._follow
 
     def noting(self, numbers, *rest):
         followed.append(len(numbers))
         return follow(self, numbers, *rest)
 
-    monkeypatch.setattr(pilot_runs.Census, "_follow", noting)
+    monkeypatch.setattr(pilot_runs.PathCounts, "_follow", noting)
     a, b = np.ones((512, 64), np.float32), np.ones((64, 512), np.float32)
     profile = wl.profile(tiled(16, 16, 16), a, b, np.ones((512, 512), np.float32), sample=True)
     assert sum(followed) < 100 and not profile.launches[0].demand.long_blocks

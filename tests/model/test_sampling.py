@@ -145,7 +145,7 @@ def test_a_sample_says_when_it_follows_the_data():
         assert ("depend on the data" in repr(profile)) == follows
 
 
-STEERED = {
+DEPENDENT = {
     "a work queue": (
         "for (int job; (job = atomicAdd(at, 1)) < 5000;) y[job] = x[job];",
         32,
@@ -162,9 +162,9 @@ STEERED = {
 }
 
 
-@pytest.mark.parametrize("name", STEERED)
+@pytest.mark.parametrize("name", DEPENDENT)
 def test_blocks_that_steer_one_another_are_all_run(name):
-    body, threads = STEERED[name]
+    body, threads = DEPENDENT[name]
     kernel, arrays = cpp(body, INDICES), list(map(cuda.to_device, two_steps(follow)[1:]))
     sampled = wl.profile(lambda: kernel((40,), (threads,), arrays), sample=True)
     assert sampled.predicted.caveat is None and not arrays[0].copy_to_host().any()
@@ -173,6 +173,6 @@ def test_blocks_that_steer_one_another_are_all_run(name):
 
 def test_a_work_queue_that_is_too_large_to_run_is_called_unreliable(monkeypatch):
     monkeypatch.setattr("warplab.runtime.timing.profiling.SECONDS_IN_FULL", 1e-9)
-    kernel = cpp(STEERED["a work queue"][0], INDICES)
+    kernel = cpp(DEPENDENT["a work queue"][0], INDICES)
     timing = wl.bench(lambda *arrays: kernel((40,), (32,), arrays), *two_steps(follow)[1:])
-    assert "Unreliable: the blocks of kernel steer one another" in repr(timing)
+    assert "Unreliable: the blocks of kernel depend on one another" in repr(timing)

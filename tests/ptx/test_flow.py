@@ -1,4 +1,4 @@
-from warplab.emulator.analysis.dependence import steering_branches
+from warplab.emulator.analysis.dependence import branch_inputs
 from warplab.ptx.effects import read_by
 from warplab.ptx.flow import basic_blocks
 from warplab.ptx.parser import parse
@@ -58,5 +58,5 @@ def test_a_counter_does_not_depend_on_the_sum_whose_first_zero_it_copies():
         mov.u32 %r2, %r0;
         ret;
     }""").functions.values()
-    assert steering_branches(kernel) == {"%p", "%r1"}
+    assert branch_inputs(kernel) == {"%p", "%r1"}
     assert read_by(kernel.body[-2]) == ["%r0"]

@@ -5,7 +5,7 @@ from numba import cuda, int32
 import warplab as wl
 from support.faults import fault, run_cpp
 from support.kernels.small_kernels import run
-from warplab.emulator.happens_before.same_value_writes import MAX_KEPT, Echoes
+from warplab.emulator.happens_before.same_value_writes import MAX_KEPT, SameValueWrites
 from warplab.emulator.launch import MAX_BATCH_BLOCKS
 
 SEVERAL_BATCHES = 2 * MAX_BATCH_BLOCKS + 3
@@ -187,13 +187,13 @@ def test_one_array_passed_twice_is_one_array():
 
 
 def test_threads_that_all_run_one_whole_loop_keep_few_records(monkeypatch):
-    most, add = [0], Echoes.add
+    most, add = [0], SameValueWrites.add
 
-    def watched(echoes, *writes):
-        add(echoes, *writes)
-        most[0] = max(most[0], len(echoes.records))
+    def watched(rewrites, *writes):
+        add(rewrites, *writes)
+        most[0] = max(most[0], len(rewrites.records))
 
-    monkeypatch.setattr(Echoes, "add", watched)
+    monkeypatch.setattr(SameValueWrites, "add", watched)
     x, y = np.zeros(100, np.int32), np.zeros(1024, np.int32)
     run("for (int i = 0; i < 100; ++i) x[i] = i + 1; y[t] = x[t % 7];", block=1024, x=x, y=y)
     assert y.tolist() == [t % 7 + 1 for t in range(1024)]

@@ -70,7 +70,7 @@ def test_a_numba_counter_that_moves_away():
     ],
 )
 def test_a_long_loop_that_ends_in_time_is_left_alone(loop, monkeypatch):
-    monkeypatch.setattr(watchdog, "FORECAST_AFTER_SECONDS", 0.01)
+    monkeypatch.setattr(watchdog, "ESTIMATE_AFTER_SECONDS", 0.01)
     assert (run_cpp(f"volatile int* count = y;\n{loop} count[t] += 1;")[1] == 4000).all()
 
 

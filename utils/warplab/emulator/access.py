@@ -13,14 +13,14 @@ from warplab.emulator.happens_before.shadow_memory import Use
 from warplab.emulator.lanes import UNSIGNED, Lanes, Mask, first_of, widen
 from warplab.emulator.memory.gather_scatter import put_columns, take_cells, take_columns
 from warplab.emulator.memory.regions import NEVER_WRITTEN, Bytes, Region
-from warplab.emulator.state.frames import Batch, Frame, UnsetBits, UnsetLoad
+from warplab.emulator.state.frames import BlockBatch, Frame, UnsetBits, UnsetLoad
 from warplab.emulator.state.uninitialized import new_mark, require_set
 from warplab.hardware import WARP_SIZE
 
 Marks = list[Lanes | None]
 
 
-def cell_numbers(batch: Batch, region: Region, cells: Lanes, index: Lanes) -> Lanes:
+def cell_numbers(batch: BlockBatch, region: Region, cells: Lanes, index: Lanes) -> Lanes:
     """Turn an index within a thread's own row of `cells` into one within all of them."""
     if len(cells) == 1:
         return index
@@ -28,7 +28,7 @@ def cell_numbers(batch: Batch, region: Region, cells: Lanes, index: Lanes) -> La
     return index + rows.reshape(batch.blocks, 1 if region.space == "shared" else -1)
 
 
-def gather(batch: Batch, region: Region, memory: Bytes, offsets: Lanes, size: int) -> Lanes:
+def gather(batch: BlockBatch, region: Region, memory: Bytes, offsets: Lanes, size: int) -> Lanes:
     cells, shift = memory.view(UNSIGNED[size]), size.bit_length() - 1
     if region.space == "local":
         return cells.take(cell_numbers(batch, region, cells, offsets >> shift))
@@ -39,7 +39,7 @@ def gather(batch: Batch, region: Region, memory: Bytes, offsets: Lanes, size: in
 
 
 def scatter(
-    batch: Batch, region: Region, memory: Bytes, offsets: Lanes, mask: Mask, values: Lanes
+    batch: BlockBatch, region: Region, memory: Bytes, offsets: Lanes, mask: Mask, values: Lanes
 ) -> None:
     cells, shift = memory.view(values.dtype), values.itemsize.bit_length() - 1
     if region.space == "shared" and len(offsets) == 1:
@@ -66,7 +66,7 @@ def load(
         observe(batch, access, region, offsets)
         if watches_races(batch, region):
             use = Use.ATOMIC_READ if access.is_strong else Use.READ
-            used = _without_spare_reads(frame, access, region, offsets)
+            used = _without_dead_loads(frame, access, region, offsets)
             check_race(batch, access.instruction, region, used, access.size, use)
             if access.is_strong:
                 use_flags(batch, access, region, offsets, reads=True, writes=False)
@@ -150,7 +150,7 @@ def store(
 
 
 def _check_store(
-    batch: Batch,
+    batch: BlockBatch,
     access: Access,
     region: Region,
     places: list[Lanes],
@@ -172,37 +172,37 @@ def _check_store(
 
 
 def use_flags(
-    batch: Batch, access: Access, region: Region, offsets: Lanes, reads: bool, writes: bool
+    batch: BlockBatch, access: Access, region: Region, offsets: Lanes, reads: bool, writes: bool
 ) -> None:
-    """Follow a strong access, which has just been checked for races, as a possible handoff."""
+    """Follow a strong access, just checked for races, as a possible release or acquire."""
     if reads and access.may_wait:
         batch.run.flag_reads.add(access.instruction)
-    if batch.handoffs:
+    if batch.release_acquire:
         now, modifiers = batch.run.now, access.instruction.modifiers
         if "release" in modifiers or "acq_rel" in modifiers:
-            batch.handoffs.fence(offsets >= 0, now, "cta" in modifiers)
-        batch.handoffs.use_flags(region, offsets, now, reads, writes)
+            batch.release_acquire.fence(offsets >= 0, now, "cta" in modifiers)
+        batch.release_acquire.use_flags(region, offsets, now, reads, writes)
 
 
-def _without_spare_reads(frame: Frame, access: Access, region: Region, offsets: Lanes) -> Lanes:
-    if region.space != "global" or not frame.batch.run.launch.source.spare_reads:
+def _without_dead_loads(frame: Frame, access: Access, region: Region, offsets: Lanes) -> Lanes:
+    if region.space != "global" or not frame.batch.run.launch.source.dead_load_advice:
         return offsets
     users = users_of_loads(frame.function, frame.batch.threads).get(access.instruction)
     return offsets if users is None or users.all() else np.where(users, offsets, -1)
 
 
-def watches_races(batch: Batch, region: Region) -> bool:
+def watches_races(batch: BlockBatch, region: Region) -> bool:
     run = batch.run
     if region.space == "global":
         return run.finds_faults and region.base not in run.read_only
     return run.finds_faults and region.space == "shared"
 
 
-def observe(batch: Batch, access: Access, region: Region, offsets: Lanes) -> None:
+def observe(batch: BlockBatch, access: Access, region: Region, offsets: Lanes) -> None:
     if (footprint := batch.run.memory.footprint) and region.space == "global":
         kind = "atomic" if access.is_strong else access.kind
         footprint.note(region.base, region.size, kind, offsets, access.size)
-    if batch.counter is None or not batch.counter.tally.counts_traffic:
+    if batch.counter is None or not batch.counter.counts.includes_traffic:
         return
     if region.space == "local":
         batch.counter.local_access(access.instruction, offsets)
@@ -223,13 +223,13 @@ def observe(batch: Batch, access: Access, region: Region, offsets: Lanes) -> Non
         )
 
 
-def watches_unset(batch: Batch, region: Region) -> bool:
+def watches_unset(batch: BlockBatch, region: Region) -> bool:
     # In a sample, the blocks that would have written a value may not have run.
     return batch.run.finds_faults and not (batch.run.is_sample and region.space == "global")
 
 
 def load_marks(
-    batch: Batch, access: Access, region: Region, offsets: Lanes, mask: Mask, size: int
+    batch: BlockBatch, access: Access, region: Region, offsets: Lanes, mask: Mask, size: int
 ) -> Lanes | None:
     if not watches_unset(batch, region) or (stored := region.unset_marks(offsets)) is None:
         return None
@@ -243,7 +243,7 @@ def load_marks(
 
 
 def store_marks(
-    batch: Batch,
+    batch: BlockBatch,
     region: Region,
     offsets: Lanes,
     mask: Mask,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from warplab.emulator.analysis.local_arrays import DEPOT_POINTERS, depot_offset
+from warplab.emulator.analysis.local_arrays import STACK_POINTERS, stack_offset
 from warplab.emulator.lanes import DTYPES, Lanes, from_literal, reinterpret, uniform
 from warplab.emulator.memory.layout import RESERVED_SHARED
 from warplab.emulator.state.frames import Frame
@@ -42,7 +42,7 @@ def items_of(operand: Operand) -> tuple[Operand, ...]:
 
 
 @dataclass(frozen=True)
-class Site:
+class InstructionSite:
     """An instruction in its function."""
 
     instruction: Instruction
@@ -88,13 +88,13 @@ class Site:
             raise NotEmulated("this form of operand")
 
         name, offset = operand.name, operand.offset
-        if name in DEPOT_POINTERS and (start := depot_offset(self.instruction)) is not None:
+        if name in STACK_POINTERS and (start := stack_offset(self.instruction)) is not None:
 
-            def read_depot(frame: Frame) -> Lanes:
-                shift = frame.batch.run.layout.depot_shift(self.function, start, frame.depth)
+            def read_stack_address(frame: Frame) -> Lanes:
+                shift = frame.batch.run.layout.stack_shift(self.function, start, frame.depth)
                 return reinterpret(frame.registers[name], dtype) + shift
 
-            return read_depot
+            return read_stack_address
         if name in self.function.registers:
             if operand.negated:
                 return lambda frame: ~frame.registers[name]

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 from warplab.emulator.lanes import Lanes, Mask
-from warplab.emulator.operands import NotEmulated, Reader, Site, Writer
-from warplab.emulator.state.frames import Batch, Frame
+from warplab.emulator.operands import InstructionSite, NotEmulated, Reader, Writer
+from warplab.emulator.state.frames import BlockBatch, Frame
 from warplab.ptx.effects import read_by
 from warplab.ptx.program import TYPE_BYTES
 
@@ -25,19 +25,19 @@ ANY_TYPE = " ".join(TYPE_BYTES)
 class Collective:
     """An instruction at which threads wait for each other, and may exchange values."""
 
-    meeting: object
+    key: object
     """Threads at different instructions wait for each other if this is equal."""
     members: Reader | None
     """The lanes of its warp that a thread waits for, or None for its whole block."""
     inputs: Sequence[tuple[Reader, list[str]]]
     """Each with the registers that it reads."""
     outputs: Sequence[Writer]
-    exchange: Callable[[Batch, Mask, Lanes, list[Marked]], Sequence[Marked]]
+    exchange: Callable[[BlockBatch, Mask, Lanes, list[Marked]], Sequence[Marked]]
     """From the batch, the threads that have met, their members and their inputs."""
 
 
 @dataclass(frozen=True)
-class Gate:
+class BarrierWait:
     """An instruction at which threads stand until a barrier object lets them pass."""
 
     passing: Callable[[Frame], Mask]
@@ -50,7 +50,7 @@ class Gate:
     may_give_up: bool = False
 
 
-Decoder = Callable[[Site], Step | Collective | Gate]
+Decoder = Callable[[InstructionSite], Step | Collective | BarrierWait]
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
 
@@ -92,7 +92,7 @@ def instruction(
         wants_site = "site" in inspect.signature(compute).parameters
 
         @decoder(spellings, types, optional)
-        def decode(site: Site) -> Step:
+        def decode(site: InstructionSite) -> Step:
             own = site.instruction.types[-1]
             named = {"T": own, "2T": f"{own[0]}{16 * TYPE_BYTES[own]}"}
             listed = takes.split() or ["T"] * (len(site.operands) - 1)
@@ -105,7 +105,7 @@ def instruction(
     return register
 
 
-def require_arity(site: Site, compute: Callable[..., Lanes]) -> None:
+def require_arity(site: InstructionSite, compute: Callable[..., Lanes]) -> None:
     """A newer architecture may give an old instruction another operand."""
     try:
         inspect.signature(compute).bind(*site.operands[1:])
@@ -113,7 +113,7 @@ def require_arity(site: Site, compute: Callable[..., Lanes]) -> None:
         raise site.unknown_form() from None
 
 
-def pure_step(site: Site, compute: Callable[..., Lanes], types: Sequence[str]) -> Step:
+def pure_step(site: InstructionSite, compute: Callable[..., Lanes], types: Sequence[str]) -> Step:
     write = site.writer(site.operands[0])
     if len(types) != len(site.operands) - 1:
         raise site.unknown_form()
@@ -136,7 +136,7 @@ def pure_step(site: Site, compute: Callable[..., Lanes], types: Sequence[str]) -
     return {2: step_with_two, 3: step_with_three}.get(len(readers), step)
 
 
-def decode(site: Site) -> Step | Collective | Gate:
+def decode(site: InstructionSite) -> Step | Collective | BarrierWait:
     modifiers = set(site.instruction.modifiers)
     for entry in _TABLE.get(site.instruction.opcode, ()):
         # "*" lets the decoder read modifiers that are data.

@@ -6,16 +6,16 @@ from functools import partial
 
 import numpy as np
 
-from warplab.emulator.counters.counts import MAX_PROBES, Tally
+from warplab.emulator.counters.counts import MAX_PROBES, Counts
 from warplab.emulator.counters.trace import Trace
 from warplab.emulator.launch import Launch
 from warplab.emulator.memory.layout import Layout
-from warplab.emulator.memory.provenance import read_only_windows, steering_windows
+from warplab.emulator.memory.provenance import control_windows, read_only_windows
 from warplab.emulator.memory.regions import DeviceMemory
-from warplab.emulator.partial_runs.pilot_runs import Census
+from warplab.emulator.partial_runs.pilot_runs import PathCounts
 from warplab.emulator.sampling import Numbers, sample_blocks
 from warplab.emulator.scheduler.residency import run_batches
-from warplab.emulator.state.frames import Run
+from warplab.emulator.state.frames import LaunchState
 from warplab.emulator.state.masked_lanes import MaskedLanes, require_unused
 from warplab.errors import UnsupportedError
 
@@ -24,7 +24,7 @@ def run_launch(
     launch: Launch,
     memory: DeviceMemory,
     *,
-    tally: Tally | None = None,
+    counts: Counts | None = None,
     trace: Trace | None = None,
     sample: bool = False,
     only: Numbers | None = None,
@@ -45,24 +45,24 @@ def run_launch(
             "The kernel may be right. It needs a real GPU to run."
         )
     if sample:
-        census, follows_data = Census(launch, memory), bool(steering_windows(launch))
-        numbers, weights = sample_blocks(launch.grid, launch.threads, census, follows_data)
-        if tally:
-            tally.may_lack_long_blocks = census.may_lack_long_blocks
+        pilot, follows_data = PathCounts(launch, memory), bool(control_windows(launch))
+        numbers, weights = sample_blocks(launch.grid, launch.threads, pilot, follows_data)
+        if counts:
+            counts.may_lack_long_blocks = pilot.may_lack_long_blocks
     else:
         numbers = np.arange(launch.blocks) if only is None else only
         weights = np.ones(len(numbers))
-    if tally:
+    if counts:
         spread = np.linspace(0, len(numbers) - 1, MAX_PROBES + 2)[1:-1].round().astype(np.int64)
-        tally.probes = np.unique(numbers[spread]).tolist()
+        counts.probes = np.unique(numbers[spread]).tolist()
     if find_faults and not sample and launch.source.undefined_loads:
         masked = MaskedLanes(launch.source.undefined_loads)
-    run = Run(
+    run = LaunchState(
         launch,
         memory,
         Layout(launch, memory),
         numbers,
-        tally=tally,
+        counts=counts,
         finds_faults=find_faults,
         is_sample=sample,
         read_only=read_only_windows(launch),
@@ -82,8 +82,8 @@ def run_launch(
             sys.stdout.write("".join(run.output))
     if find_faults and masked and masked.blocks:
         require_unused(launch, memory, masked, partial(run_launch, launch, memory))
-    if tally:
-        tally.is_complete = len(numbers) == launch.blocks and not run.skips_turns
+    if counts:
+        counts.is_complete = len(numbers) == launch.blocks and not run.skips_turns
     if trace and run.skips_turns:
         trace.cut.update(trace.blocks)
     for address in launch.arrays:

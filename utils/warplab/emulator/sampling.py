@@ -1,8 +1,8 @@
 """Choose a few blocks, and a weight for each, to stand for a whole grid.
 
-A census first follows many blocks through their branches alone, which is cheap. The sample is then
-weighted so that it runs each piece of code as often as the census found, and it has the
-census's longest block.
+A pilot run first follows many blocks through their branches alone, which is cheap. The sample is
+then weighted so that it runs each piece of code as often as the pilot run found, and it has
+the pilot run's longest block.
 """
 
 import itertools
@@ -28,12 +28,12 @@ MAX_BLOCKS, THREADS = 192, 12_288
 SHORT_PATH = 32
 """A thread that runs fewer pieces of code than this is cheap to sample."""
 MAX_KINDS = 16
-PILOT_BLOCKS = 32
-MAX_CENSUS_BLOCKS = 16_384
+MIN_PILOT_BLOCKS = 32
+MAX_PILOT_BLOCKS = 16_384
 MAX_LONG_BLOCKS = 2048
-"""Of those that a search of the whole grid finds, so many join the census."""
+"""Of those that a search of the whole grid finds, so many join the pilot run."""
 LONGER = 1.1
-SURVEYED_BLOCKS = 17
+BLOCKS_PER_AXIS = 17
 MAX_CHANGES = 3
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
@@ -45,7 +45,7 @@ class Paths(NamedTuple):
     """For each block, the instructions that it runs one after another."""
 
 
-class Surveys(Protocol):
+class PilotRuns(Protocol):
     def openings(self, numbers: Numbers) -> Floats:
         """For each block, a number that differs where blocks begin differently."""
 
@@ -61,30 +61,30 @@ class Surveys(Protocol):
 
 
 def sample_blocks(
-    grid: Dim3, threads: int, surveys: Surveys, follows_data: bool = False
+    grid: Dim3, threads: int, pilot: PilotRuns, follows_data: bool = False
 ) -> tuple[Numbers, Floats]:
     """Block numbers in order, with the first and the last, and how many each stands for."""
     if (blocks := math.prod(grid)) <= ALWAYS_WHOLE:
         return np.arange(blocks), np.ones(blocks)
     boxes = _boxes(grid, [[]] * 3)
-    numbers, weights, box_of = _spread(grid, boxes, PILOT_BLOCKS)
-    paths, depths = surveys.paths(numbers)
+    numbers, weights, box_of = _spread(grid, boxes, MIN_PILOT_BLOCKS)
+    paths, depths = pilot.paths(numbers)
     # Blocks that take one path may still go to very different addresses.
     if is_wide := follows_data and paths.sum(axis=1).max() < SHORT_PATH * threads:
         numbers, weights, box_of = _spread(grid, boxes, MAX_BLOCKS)
-        paths, depths = surveys.paths(numbers)
-    all_depths = surveys.all_depths() if len(numbers) < blocks else None
+        paths, depths = pilot.paths(numbers)
+    all_depths = pilot.all_depths() if len(numbers) < blocks else None
     differs = (paths != paths[0]).any()
     if len(numbers) < blocks and differs:
-        cuts = [_changes(surveys, math.prod(grid[:a]), 1, grid[a] - 2) for a in range(3)]
+        cuts = [_changes(pilot, math.prod(grid[:a]), 1, grid[a] - 2) for a in range(3)]
         is_even = (paths == paths[np.searchsorted(box_of, box_of)]).all()
         if any(cuts) or not is_even:
-            count = max(PILOT_BLOCKS, surveys.affordable_blocks)
+            count = max(MIN_PILOT_BLOCKS, pilot.affordable_blocks)
             numbers, weights, _ = _spread(grid, _boxes(grid, cuts), count)
-            paths, depths = surveys.paths(numbers)
+            paths, depths = pilot.paths(numbers)
     if all_depths is not None and (long := _long_blocks(all_depths, numbers)).size:
         numbers, weights = _with_their_own_weight(long, numbers, weights)
-        (paths, depths), differs = surveys.paths(numbers), True
+        (paths, depths), differs = pilot.paths(numbers), True
     size = TYPICAL_BLOCKS
     if differs:
         size = min(MAX_BLOCKS, max(2 * TYPICAL_BLOCKS, THREADS // threads))
@@ -96,7 +96,7 @@ def sample_blocks(
 
 
 def _long_blocks(depths: Floats, followed: Numbers) -> Numbers:
-    """Those that stand out, unless the census has them all. Many of one length it can estimate."""
+    """Those that stand out, unless all were followed. Many of one length can be estimated."""
     order = np.argsort(-depths, kind="stable")
     bar = LONGER * depths[order[min(MAX_LONG_BLOCKS, len(order) // 2)]]
     if depths[order[0]] > LONGER * depths[followed].max():
@@ -109,7 +109,7 @@ def _long_blocks(depths: Floats, followed: Numbers) -> Numbers:
 def _with_their_own_weight(
     long: Numbers, numbers: Numbers, weights: Floats
 ) -> tuple[Numbers, Floats]:
-    """A census in which each of `long` stands for itself, and the others for all the rest."""
+    """A pilot run in which each of `long` stands for itself, and the others for all the rest."""
     total, is_other = weights.sum(), ~np.isin(numbers, long)
     numbers, weights = numbers[is_other], weights[is_other]
     is_scaled = weights > 1
@@ -127,16 +127,16 @@ def _boxes(grid: Dim3, cuts: Sequence[Sequence[int]]) -> list[Box]:
     )
 
 
-def _changes(surveys: Surveys, stride: int, low: int, high: int) -> list[int]:
+def _changes(pilot: PilotRuns, stride: int, low: int, high: int) -> list[int]:
     """Where along an axis blocks start to differ, as they do past the end of the data."""
     if high <= low:
         return []
-    positions = np.unique(np.linspace(low, high, SURVEYED_BLOCKS).astype(np.int64))
-    steps = np.flatnonzero(np.diff(surveys.openings(positions * stride)))
+    positions = np.unique(np.linspace(low, high, BLOCKS_PER_AXIS).astype(np.int64))
+    steps = np.flatnonzero(np.diff(pilot.openings(positions * stride)))
     found: list[int] = []
     for step in steps if len(steps) <= MAX_CHANGES else ():
         before, after = positions[step : step + 2].tolist()
-        found += [after] if after == before + 1 else _changes(surveys, stride, before, after)
+        found += [after] if after == before + 1 else _changes(pilot, stride, before, after)
     return found if len(found) <= MAX_CHANGES else []
 
 
@@ -159,10 +159,10 @@ def _spread(grid: Dim3, boxes: list[Box], count: int) -> tuple[Numbers, Floats, 
     return np.concatenate(numbers), np.concatenate(weights), box_of
 
 
-def _weigh(grid: Dim3, numbers: Numbers, weights: Floats, census: Paths, size: int) -> Floats:
-    """New weights for the census's blocks, of which about `size` are not 0."""
-    paths, is_kept = census.counts, np.isin(numbers, (0, math.prod(grid) - 1))
-    for lengths in (census.depths, paths.sum(axis=1)):
+def _weigh(grid: Dim3, numbers: Numbers, weights: Floats, pilot: Paths, size: int) -> Floats:
+    """New weights for the pilot run's blocks, of which about `size` are not 0."""
+    paths, is_kept = pilot.counts, np.isin(numbers, (0, math.prod(grid) - 1))
+    for lengths in (pilot.depths, paths.sum(axis=1)):
         is_kept[lengths.argmax()] |= lengths.max() > LONGER * lengths[is_kept].max()
     chosen, inner = weights * is_kept, np.flatnonzero(~is_kept)
     work = paths.sum(axis=1) * weights
@@ -184,7 +184,7 @@ def _weigh(grid: Dim3, numbers: Numbers, weights: Floats, census: Paths, size: i
 
 
 def _distinct_rows(table: Floats) -> tuple[Floats, Numbers]:
-    """In order, and which of them each row is. np.unique takes seconds over a large census."""
+    """In order, and which of them each row is. np.unique takes seconds over a large pilot run."""
     keys = [row.tobytes() for row in table]
     rows = dict(zip(keys, table, strict=True))
     ordered = sorted(rows, key=lambda key: rows[key].tolist())

@@ -1,4 +1,4 @@
-"""The time that one launch may take on the clock, with all its samples and surveys."""
+"""The time that one launch may take on the clock, with all its samples and pilot runs."""
 
 import math
 import time
@@ -14,7 +14,7 @@ MORE_TIME = "allow more time with WARPLAB_MAX_SECONDS"
 
 
 class OutOfTime(Exception):
-    """Not yet a KernelError, because a survey ignores those and goes on with what it has."""
+    """Not yet a KernelError, because a pilot run ignores those and goes on with what it has."""
 
     details = f"The kernel may be right. Use smaller arrays, or {MORE_TIME}."
 

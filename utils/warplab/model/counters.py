@@ -8,7 +8,7 @@ import numpy as np
 
 from warplab.compiler.kernel import CompiledKernel
 from warplab.compiler.sass import SassInstruction
-from warplab.emulator.counters.counts import Tally, Target, Traffic, WarpRequest
+from warplab.emulator.counters.counts import Counts, Target, Traffic, WarpRequest
 from warplab.hardware import WARP_SIZE
 from warplab.model.machine_code import MachineCode
 from warplab.model.opcodes import FAMILIES, family_of, warpgroup_shape
@@ -123,19 +123,19 @@ class Work:
         return totals
 
 
-def count_work(kernel: CompiledKernel, code: MachineCode, tally: Tally) -> Work:
-    work = Work(writing_blocks=round(tally.writing_blocks), is_complete=tally.is_complete)
-    work.may_lack_long_blocks = tally.may_lack_long_blocks
+def count_work(kernel: CompiledKernel, code: MachineCode, counts: Counts) -> Work:
+    work = Work(writing_blocks=round(counts.writing_blocks), is_complete=counts.is_complete)
+    work.may_lack_long_blocks = counts.may_lack_long_blocks
     work.local_spread = {
         number: (float(sectors / requests), float(passes / requests))
-        for number, (requests, sectors, passes) in tally.local.items()
+        for number, (requests, sectors, passes) in counts.local.items()
         if requests
     }
     line_of = kernel.source.line_of
     work.source_lines = {number: line_of(origin[0]) for number, origin in code.ptx.items()}
 
-    executions = code.executions(tally)
-    by_warp = np.array([counts for _, counts in executions])
+    executions = code.executions(counts)
+    by_warp = np.array([runs for _, runs in executions])
     lengths = np.array([WARP_SIZE if warpgroup_shape(sass) else 1 for sass, _ in executions])
     work.longest_path = by_warp[:, (lengths @ by_warp).argmax()].tolist()
     for (sass, _), count in zip(executions, by_warp.sum(axis=1).tolist(), strict=True):
@@ -146,25 +146,25 @@ def count_work(kernel: CompiledKernel, code: MachineCode, tally: Tally) -> Work:
         if sass.opcode in _LOCAL:
             amounts[_LOCAL[sass.opcode]] += count
 
-    for block, threads in tally.threads.items():
-        if block.guarded and tally.divergences[block]:
-            work.lines[line_of(block.guarded)]["divergent_branches"] += tally.divergences[block]
+    for block, threads in counts.threads.items():
+        if block.guarded and counts.divergences[block]:
+            work.lines[line_of(block.guarded)]["divergent_branches"] += counts.divergences[block]
         for instruction in block.instructions:
             for name, flops in _flops(instruction).items():
                 work.lines[line_of(instruction)][name] += flops * threads
                 if name == "tensor_flops":
                     work.tensor_flops[instruction.ptx_line] += flops * threads
 
-    for (instruction, target), traffic in tally.traffic.items():
-        _add_traffic(work, code, tally, instruction, target, traffic)
-    work.bulk_turns = _bulk_turns(tally)
+    for (instruction, target), traffic in counts.traffic.items():
+        _add_traffic(work, code, counts, instruction, target, traffic)
+    work.bulk_turns = _bulk_turns(counts)
     return work
 
 
-def _bulk_turns(tally: Tally) -> float:
+def _bulk_turns(counts: Counts) -> float:
     """A stage is announced to a barrier once, or once for each operand, and multiplied once."""
     announced = multiplied = 0.0
-    for block, warps in tally.warps.items():
+    for block, warps in counts.warps.items():
         for instruction in block.instructions:
             announced += ("expect_tx" in instruction.modifiers) * warps.sum()
             multiplied += (instruction.spelling.startswith("wgmma.commit_group")) * warps.max()
@@ -187,7 +187,7 @@ def _flops(instruction: Instruction) -> Counter[str]:
 def _add_traffic(
     work: Work,
     code: MachineCode,
-    tally: Tally,
+    counts: Counts,
     instruction: Instruction,
     target: Target,
     traffic: Traffic,
@@ -196,7 +196,7 @@ def _add_traffic(
     line, copies = work.source_lines[number], code.copies.get(number, 1)
     if instruction.opcode == "wmma":
         # The emulator moves a fragment tile by tile, and one LDSM can move several tiles.
-        runs = tally.warps[code.ptx[number][1]].sum()
+        runs = counts.warps[code.ptx[number][1]].sum()
         requests, scale = copies * runs or traffic["requests"], 1.0
     else:
         # A vector that ptxas had to split was counted whole.

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from warplab.compiler.kernel import CompiledKernel
-from warplab.emulator.counters.counts import Tally, Target
+from warplab.emulator.counters.counts import Counts, Target
 from warplab.emulator.lanes import Lanes
 from warplab.hardware import GPU, Occupancy
 from warplab.model.busy_units import add_arithmetic, add_local_memory, add_memory
 from warplab.model.counters import Work, count_work
 from warplab.model.demand import Demand
 from warplab.model.local_memory import live_bytes, local_misses
-from warplab.model.locality import L2, Survey, Trip, trips_to_dram
+from warplab.model.locality import L2, SharingFinder, Trip, trips_to_dram
 from warplab.model.machine_code import MachineCode
 from warplab.model.waits import add_waits
 
@@ -31,20 +31,20 @@ class Placement:
 
 
 def demand_of(
-    placement: Placement, blocks: int, tally: Tally, l2: L2, survey: Survey
+    placement: Placement, blocks: int, counts: Counts, l2: L2, find_sharing: SharingFinder
 ) -> tuple[Work, Demand]:
     """It leaves `l2` as the launch would."""
     kernel, code = placement.kernel, placement.code
     wave = min(blocks, placement.occupancy.blocks * placement.gpu.sms)
-    work, l2_before = count_work(kernel, code, tally), deepcopy(l2)
-    trips = trips_to_dram(work, blocks / wave, l2, survey)
+    work, l2_before = count_work(kernel, code, counts), deepcopy(l2)
+    trips = trips_to_dram(work, blocks / wave, l2, find_sharing)
     contention = contention_of(
-        [np.concatenate(s) for s in tally.atomic_sectors.values() if s], wave
+        [np.concatenate(s) for s in counts.atomic_sectors.values() if s], wave
     )
     demand = _demand(placement, blocks, work, trips, contention)
     l2.make_room(wave * demand.local_bytes)
 
-    for part, start in tally.long_blocks.parts(wave):
+    for part, start in counts.long_blocks.parts(wave):
         own, count = count_work(kernel, code, part.counts), max(1, round(part.blocks))
         # One block has no other to share its fetches with.
         own_trips = trips if count > 1 else trips_to_dram(own, 1, deepcopy(l2_before), lambda _: {})

@@ -13,11 +13,11 @@ from warplab.emulator.partial_runs.pilot_runs import Sharing
 from warplab.hardware import GPU
 from warplab.model.counters import Work
 
-Survey = Callable[[Collection[Target]], Mapping[Target, Sharing]]
+SharingFinder = Callable[[Collection[Target]], Mapping[Target, Sharing]]
 
 PRIVATE = Sharing(users=1, fresh=1)
 NEGLIGIBLE_BYTES = 2**18
-"""Less than a microsecond of any DRAM, so not worth a survey."""
+"""Less than a microsecond of any DRAM, so not worth a pilot run."""
 
 
 class L2:
@@ -68,12 +68,14 @@ def _own_bytes(work: Work) -> dict[Target, tuple[float, float]]:
     }
 
 
-def trips_to_dram(work: Work, waves: float, l2: L2, survey: Survey) -> dict[Target, Trip]:
+def trips_to_dram(
+    work: Work, waves: float, l2: L2, find_sharing: SharingFinder
+) -> dict[Target, Trip]:
     """Blocks of one wave share a fetch. A later wave fetches again, unless the data has stayed."""
     own = _own_bytes(work)
     least = max([NEGLIGIBLE_BYTES, *(alone / 100 for _, alone in own.values())])
     wanted = [t for t, (_, alone) in own.items() if t.size > NEGLIGIBLE_BYTES and alone > least]
-    sharing = defaultdict(lambda: PRIVATE, survey(wanted) if wanted else {})
+    sharing = defaultdict(lambda: PRIVATE, find_sharing(wanted) if wanted else {})
     by_waves = {target: alone / sharing[target].users for target, (_, alone) in own.items()}
     in_a_wave = _by_array({target: size / waves for target, size in by_waves.items()})
     room = l2.capacity - sum(in_a_wave.values())

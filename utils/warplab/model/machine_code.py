@@ -16,7 +16,7 @@ import numpy as np
 
 from warplab.compiler.kernel import CompiledKernel
 from warplab.compiler.sass import SassInstruction, disassemble
-from warplab.emulator.counters.counts import Tally
+from warplab.emulator.counters.counts import Counts
 from warplab.emulator.lanes import Lanes
 from warplab.model.opcodes import WARPGROUP_OPCODES
 from warplab.ptx.flow import Block, basic_blocks
@@ -113,27 +113,27 @@ class MachineCode:
         copies = Counter((sass.ptx_line, sass.spelling) for sass in home)
         return max(1, max(runs.values()) or median_low(copies.values()))
 
-    def executions(self, tally: Tally) -> list[tuple[SassInstruction, Lanes]]:
+    def executions(self, counts: Counts) -> list[tuple[SassInstruction, Lanes]]:
         """Each machine instruction, and how often each of a block's warps issues it in all."""
-        never = np.zeros_like(next(iter(tally.warps.values())))
+        never = np.zeros_like(next(iter(counts.warps.values())))
         counted = []
         for function in self.functions:
             latest: dict[Loops, Lanes] = {}
             for _, members in groupby(function, key=lambda sass: sass.block):
                 block = list(members)
-                counts = self._block_counts(block, tally, latest, never)
-                counted += [(sass, counts) for sass in block]
+                runs = self._block_counts(block, counts, latest, never)
+                counted += [(sass, runs) for sass in block]
         return counted
 
     def _block_counts(
-        self, block: list[SassInstruction], tally: Tally, latest: dict[Loops, Lanes], never: Lanes
+        self, block: list[SassInstruction], counts: Counts, latest: dict[Loops, Lanes], never: Lanes
     ) -> Lanes:
         loops = block[0].loops
         known = [sass for sass in block if sass.ptx_line in self.ptx]
 
         def votes(members: Iterable[SassInstruction]) -> list[Lanes]:
             origins = (self.ptx[sass.ptx_line][1] for sass in members)
-            homes = ((tally.warps.get(origin, never), self._homes[origin]) for origin in origins)
+            homes = ((counts.warps.get(origin, never), self._homes[origin]) for origin in origins)
             return [warps / unroll for warps, (home, unroll) in homes if home == loops]
 
         work = list(filter(self._is_work, known))

@@ -63,7 +63,7 @@ class Source:
     """Shared, constant and global variables, by their PTX names."""
     barrier: str = "__syncthreads()"
     """How the learner's language spells a block barrier."""
-    spare_reads: str = ""
+    dead_load_advice: str = ""
     """For a language whose compiler adds reads, the advice for a race with one of those."""
     places: Sequence[Place] = ()
     """For a single file that was typed as Python strings, where each of its lines is."""

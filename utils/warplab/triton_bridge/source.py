@@ -27,7 +27,7 @@ _ADVICE = {
     "simultaneous multiple comparison": "Bracket each test, as in (i > 0) & (i < n).",
     "Unsupported function referenced": "A kernel calls only tl's and @triton.jit functions.",
 }
-_SPARE_READS = (
+_DEAD_LOAD_ADVICE = (
     "One thread may store before another has loaded. Triton puts no barrier between the two, and"
     " several threads may load a scalar or an element of a small block. Put a tl.debug_barrier()"
     " between the load and the store, or write to another array."
@@ -75,7 +75,7 @@ def source_of(functions: Iterable[Any]) -> Source:
 
 def source_in(files: dict[str, list[str]]) -> Source:
     arrays = {"global_smem": ArrayLabel("shared memory")}
-    return Source(files, arrays, "tl.debug_barrier()", _SPARE_READS)
+    return Source(files, arrays, "tl.debug_barrier()", _DEAD_LOAD_ADVICE)
 
 
 def on_own_lines(ptx: str, source: Source) -> str:

@@ -22,14 +22,14 @@ def feeding(function: Function, registers: Iterable[str]) -> frozenset[str]:
 
 
 @lru_cache(maxsize=256)
-def steering_branches(function: Function) -> frozenset[str]:
+def branch_inputs(function: Function) -> frozenset[str]:
     guards = [i.guard.name for i in function.body if i.guard]
     jumps = [name for i in function.body if i.opcode in ("brx", "call") for name in read_by(i)]
     return feeding(function, guards + jumps)
 
 
 @lru_cache(maxsize=256)
-def _steering_loops(function: Function) -> frozenset[str]:
+def _loop_exit_inputs(function: Function) -> frozenset[str]:
     exits = (
         block.guard.name
         for block in basic_blocks(function)
@@ -51,9 +51,9 @@ def _has_fences(function: Function) -> bool:
 
 def reads_flag(function: Function, load: Instruction) -> bool:
     """Whether a volatile load is one that a thread waits on, and not one of data."""
-    steering = steering_branches(function) if _has_fences(function) else _steering_loops(function)
+    controlling = branch_inputs(function) if _has_fences(function) else _loop_exit_inputs(function)
     # What a device function's caller does with the value cannot be seen from here.
-    return not function.is_kernel or not steering.isdisjoint(written_by(load))
+    return not function.is_kernel or not controlling.isdisjoint(written_by(load))
 
 
 @lru_cache(maxsize=256)
@@ -82,8 +82,8 @@ def _may_wait_for_blocks(function: Function) -> bool:
         return bool(polls)
     # One thread may poll, and tell the others through shared memory.
     relays = [i for i in repeated if i.opcode == "ld" and i.space == "shared"]
-    steering = _steering_loops(function)
-    return any(steering.intersection(written_by(i)) for i in polls + relays)
+    controlling = _loop_exit_inputs(function)
+    return any(controlling.intersection(written_by(i)) for i in polls + relays)
 
 
 def _sees_other_blocks(instruction: Instruction) -> bool:
@@ -110,7 +110,7 @@ def is_result_used(function: Function, instruction: Instruction) -> bool:
 
 
 @lru_cache(maxsize=256)
-def hands_over(function: Function) -> bool:
+def has_release_acquire(function: Function) -> bool:
     """Whether it has fences, or draws tickets to find the thread that comes last."""
     tickets = (
         name

@@ -1,6 +1,6 @@
-"""Tell a function's local arrays apart. PTX has one variable, the depot, for them all.
+"""Tell a function's local arrays apart. PTX has one variable, the stack frame, for them all.
 
-The compiler forms each array's address as the depot's plus a constant, and indexes from there.
+The compiler forms each array's address as the frame's plus a constant, and indexes from there.
 """
 
 import math
@@ -12,7 +12,7 @@ from warplab.ptx.effects import read_by, written_by
 from warplab.ptx.program import Function, Instruction, Literal, Name, names_in
 from warplab.ptx.source import ArrayLabel, Source
 
-DEPOT_POINTERS = frozenset({"%SP", "%SPL"})
+STACK_POINTERS = frozenset({"%SP", "%SPL"})
 
 
 @dataclass(frozen=True)
@@ -23,33 +23,33 @@ class LocalArray:
     """With any padding before the next array."""
 
 
-def depot_offset(instruction: Instruction) -> int | None:
-    """The constant that an instruction adds to the depot's address."""
+def stack_offset(instruction: Instruction) -> int | None:
+    """The constant that an instruction adds to the stack frame's address."""
     match instruction.operands:
-        case (_, Name(name), Literal(int() as offset)) if name in DEPOT_POINTERS:
+        case (_, Name(name), Literal(int() as offset)) if name in STACK_POINTERS:
             return offset if instruction.opcode == "add" else None
-    offsets = (a.offset for a in instruction.addresses if DEPOT_POINTERS.intersection(names_in(a)))
+    offsets = (a.offset for a in instruction.addresses if STACK_POINTERS.intersection(names_in(a)))
     return next(offsets, None)
 
 
 @lru_cache(maxsize=256)
 def local_arrays(function: Function) -> list[LocalArray]:
-    """None are given if the depot is used in any other way."""
-    depots = [variable for variable in function.variables.values() if variable.space == "local"]
-    if len(depots) != 1 or function.registers.get("%SPL") != "b64":
+    """None are given if the stack frame is used in any other way."""
+    stacks = [variable for variable in function.variables.values() if variable.space == "local"]
+    if len(stacks) != 1 or function.registers.get("%SPL") != "b64":
         return []
-    starts, names = {0}, DEPOT_POINTERS | {depots[0].name}
+    starts, names = {0}, STACK_POINTERS | {stacks[0].name}
     for instruction in function.body:
         if instruction.space == "local" and _has_short_address(function, instruction):
             return []
         if names.isdisjoint(read_by(instruction)) or names.intersection(written_by(instruction)):
             continue
-        offset = depot_offset(instruction)
-        if offset is None or not 0 <= offset < depots[0].size:
+        offset = stack_offset(instruction)
+        if offset is None or not 0 <= offset < stacks[0].size:
             return []
         if instruction.opcode == "add":
             starts.add(offset)
-    edges = [*sorted(starts), depots[0].size]
+    edges = [*sorted(starts), stacks[0].size]
     return [LocalArray(function, start, edges[n + 1] - start) for n, start in enumerate(edges[:-1])]
 
 
@@ -79,7 +79,7 @@ def _lines_using(array: LocalArray, source: Source) -> set[str]:
     body, pointers, lines = array.function.body, set[str](), set[str]()
     for instruction in body:
         if not instruction.addresses:
-            if depot_offset(instruction) == array.start or pointers & {*read_by(instruction)}:
+            if stack_offset(instruction) == array.start or pointers & {*read_by(instruction)}:
                 pointers.update(written_by(instruction))
         elif pointers & {*read_by(instruction)} and (line := source.line_of(instruction)):
             lines.add(source.text(line))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 
-from warplab.emulator.analysis.dependence import feeding, steering_branches, times_a_back_off
+from warplab.emulator.analysis.dependence import branch_inputs, feeding, times_a_back_off
 from warplab.ptx.effects import (
     HAVE_HIDDEN_INPUTS,
     JUMPS,
@@ -58,7 +58,7 @@ def _without_waits(function: Function) -> Function:
     return function if body == function.body else replace(function, body=body)
 
 
-def steering_inputs(instruction: Instruction) -> list[str]:
+def control_inputs(instruction: Instruction) -> list[str]:
     """What it reads, other than the data that it stores or passes on."""
     operands, addresses = instruction.operands, instruction.addresses
     if instruction.opcode in WAITS:
@@ -72,11 +72,11 @@ def steering_inputs(instruction: Instruction) -> list[str]:
 
 
 @lru_cache(maxsize=256)
-def steered_by(function: Function) -> tuple[frozenset[str], list[Instruction]]:
+def control_dependencies(function: Function) -> tuple[frozenset[str], list[Instruction]]:
     """The registers that decide addresses and branches; and what feeds them from outside."""
     function = _without_waits(function)
-    roots = (name for instruction in function.body for name in steering_inputs(instruction))
-    needed = feeding(function, roots) | steering_branches(function)
+    roots = (name for instruction in function.body for name in control_inputs(instruction))
+    needed = feeding(function, roots) | branch_inputs(function)
     feeders = (i for i in function.body if i.opcode == "call" or needed.intersection(written_by(i)))
     return needed, list(filter(_looks_beyond_registers, feeders))
 
@@ -84,7 +84,7 @@ def steered_by(function: Function) -> tuple[frozenset[str], list[Instruction]]:
 def _slice(
     module: Module, kernel: Function, wanted: frozenset[str], spoils: Callable[[Instruction], bool]
 ) -> Module | None:
-    needed = wanted | steering_branches(kernel)
+    needed = wanted | branch_inputs(kernel)
     body: list[Instruction] = []
     positions, labels = [0], {}
     for instruction in kernel.body:

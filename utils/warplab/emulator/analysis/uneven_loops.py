@@ -1,7 +1,7 @@
 """Whether a few blocks, anywhere in a grid, could run much longer than those that were followed.
 
 A loop whose length is a sum of multiples of the block's coordinates is longest at a corner of the
-grid, and every census has the corners. These are the other cases.
+grid, and every pilot run has the corners. These are the other cases.
 """
 
 from collections.abc import Callable, Collection, Iterator

@@ -5,7 +5,7 @@ from warplab.emulator.happens_before.vector_clocks import Channel, Clocks
 from warplab.emulator.lanes import lane_value
 from warplab.emulator.memory.regions import Region
 from warplab.emulator.state.barriers import Mbarrier, Queue
-from warplab.emulator.state.frames import Batch
+from warplab.emulator.state.frames import BlockBatch
 from warplab.errors import RaceError
 
 _QUEUES: dict[int, Queue] = {
@@ -17,7 +17,7 @@ _QUEUES: dict[int, Queue] = {
 
 
 def async_error(
-    batch: Batch, clocks: Clocks, region: Region, offset: int, first: Record, second: Record
+    batch: BlockBatch, clocks: Clocks, region: Region, offset: int, first: Record, second: Record
 ) -> RaceError:
     """Both accesses are of one block, and at least one is asynchronous."""
     row, element = first.block - batch.first, batch.run.element(region, offset)
@@ -49,17 +49,17 @@ def async_error(
     return RaceError(f"{problem}\n{lines}{advice}")
 
 
-def _work(batch: Batch, access: Record) -> str:
+def _work(batch: BlockBatch, access: Record) -> str:
     return "a wgmma" if batch.run.history[access.time].opcode == "wgmma" else "an asynchronous copy"
 
 
-def _role(batch: Batch, clocks: Clocks, access: Record) -> str:
+def _role(batch: BlockBatch, clocks: Clocks, access: Record) -> str:
     verb = "read" if access.is_read else "written"
     verb = "started" if clocks.channel_at(access.time) else verb
     return f"{verb} by {batch.run.launch.thread_name(access.thread)}"
 
 
-def _too_soon(batch: Batch, first: Record) -> str:
+def _too_soon(batch: BlockBatch, first: Record) -> str:
     barrier = batch.run.launch.source.barrier
     if not first.is_read:
         return f"Is a {barrier} missing between them? TMA and wgmma also need fence.proxy.async."
@@ -73,7 +73,7 @@ def _too_soon(batch: Batch, first: Record) -> str:
     )
 
 
-def _mbarrier_of(batch: Batch, work: Record, channel: int) -> Mbarrier | None:
+def _mbarrier_of(batch: BlockBatch, work: Record, channel: int) -> Mbarrier | None:
     """The first on which the work completes."""
     lane = work.block - batch.first, work.thread
     tracking = [
@@ -86,7 +86,7 @@ def _mbarrier_of(batch: Batch, work: Record, channel: int) -> Mbarrier | None:
     return next((each for each in batch.mbarriers.values() if each.channel == channel), None)
 
 
-def _unfinished(batch: Batch, clocks: Clocks, work: Record, channel: int) -> str:
+def _unfinished(batch: BlockBatch, clocks: Clocks, work: Record, channel: int) -> str:
     row, barrier = work.block - batch.first, batch.run.launch.source.barrier
     if mbarrier := _mbarrier_of(batch, work, channel):
         name = batch.run.mbarrier_name(mbarrier)
@@ -101,7 +101,7 @@ def _unfinished(batch: Batch, clocks: Clocks, work: Record, channel: int) -> str
         return advice
 
     queue = _QUEUES[channel]
-    stem, groups = queue.value, batch.groups.get(queue)
+    stem, groups = queue.value, batch.commit_groups.get(queue)
     if work.time <= clocks.latest(row, work.thread, channel, work.thread):
         if work.is_read and batch.mbarriers:
             return (

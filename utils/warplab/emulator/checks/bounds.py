@@ -9,7 +9,7 @@ from warplab.emulator.jit import cached_njit
 from warplab.emulator.lanes import Lanes, Mask, first_of, lane_value, widen
 from warplab.emulator.memory.regions import GENERIC_BASE, Region, window_of
 from warplab.emulator.memory.view_bounds import in_gap
-from warplab.emulator.state.frames import Batch
+from warplab.emulator.state.frames import BlockBatch
 from warplab.errors import KernelError, MisalignedError, OutOfBoundsError
 from warplab.ptx.program import Instruction
 from warplab.ptx.source import ArrayLabel
@@ -43,7 +43,7 @@ class Access:
 
 
 def locate(
-    batch: Batch, access: Access, address: Lanes, displacement: int, mask: Mask
+    batch: BlockBatch, access: Access, address: Lanes, displacement: int, mask: Mask
 ) -> list[tuple[Region, Lanes, Mask]]:
     """For each region that is used: each thread's offset in it (or -1), and those threads."""
     displacement += GENERIC_BASE.get(access.space or "", 0)
@@ -69,7 +69,7 @@ def locate(
     return parts
 
 
-def _require_in_slice(batch: Batch, access: Access, region: Region, offsets: Lanes) -> None:
+def _require_in_slice(batch: BlockBatch, access: Access, region: Region, offsets: Lanes) -> None:
     if not (bounds := batch.run.layout.slices.bounds(access.instruction, region.base)):
         return
     argument, extent = bounds
@@ -90,7 +90,7 @@ def _require_in_slice(batch: Batch, access: Access, region: Region, offsets: Lan
 
 
 def _between_elements(
-    batch: Batch, access: Access, lane: tuple[int, int], view: ArrayLabel
+    batch: BlockBatch, access: Access, lane: tuple[int, int], view: ArrayLabel
 ) -> OutOfBoundsError:
     strides = tuple(stride // view.itemsize for stride in view.strides)
     return OutOfBoundsError(
@@ -133,7 +133,7 @@ def _fill_offsets(
     return outside >= 0 and low_bits & size - 1 == 0
 
 
-def bounds_advice(batch: Batch, shared_array: str, is_negative: bool) -> str:
+def bounds_advice(batch: BlockBatch, shared_array: str, is_negative: bool) -> str:
     launch = batch.run.launch
     if is_negative and launch.dynamic_shared:
         return GUARD_ADVICE  # more memory would not mend it
@@ -148,7 +148,7 @@ def bounds_advice(batch: Batch, shared_array: str, is_negative: bool) -> str:
 
 
 def _fault(
-    batch: Batch, access: Access, region: Region | None, address: Lanes, mask: Mask
+    batch: BlockBatch, access: Access, region: Region | None, address: Lanes, mask: Mask
 ) -> KernelError:
     verb, line = VERBS[access.kind], batch.quote(access.instruction)
     if region is None or not _reaches(access, region):
@@ -176,7 +176,7 @@ def _fault(
 
 
 def _overrun(
-    batch: Batch,
+    batch: BlockBatch,
     access: Access,
     region: Region,
     lane: tuple[int, int],

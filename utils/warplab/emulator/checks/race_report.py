@@ -3,13 +3,13 @@
 from warplab.emulator.happens_before.atomic_scopes import is_block_scoped
 from warplab.emulator.happens_before.shadow_memory import Record, Use
 from warplab.emulator.memory.regions import Region
-from warplab.emulator.state.frames import Batch
+from warplab.emulator.state.frames import BlockBatch
 from warplab.errors import RaceError
 from warplab.hardware import WARP_SIZE
 from warplab.ptx.program import Instruction
 
 
-def race_error(batch: Batch, region: Region, offset: int, *accesses: Record) -> RaceError:
+def race_error(batch: BlockBatch, region: Region, offset: int, *accesses: Record) -> RaceError:
     run, (first, second) = batch.run, accesses
     same_block = first.block == second.block
     rows = []
@@ -28,7 +28,7 @@ def race_error(batch: Batch, region: Region, offset: int, *accesses: Record) -> 
     )
 
 
-def _instruction(batch: Batch, access: Record) -> Instruction:
+def _instruction(batch: BlockBatch, access: Record) -> Instruction:
     return batch.run.history[int(access.time)]
 
 
@@ -36,7 +36,7 @@ def _is_atomic(instruction: Instruction) -> bool:
     return instruction.opcode in ("atom", "red")
 
 
-def _advice(batch: Batch, first: Record, second: Record) -> str:
+def _advice(batch: BlockBatch, first: Record, second: Record) -> str:
     source = batch.run.launch.source
     instructions = [_instruction(batch, access) for access in (first, second)]
     if first.block != second.block and any(map(is_block_scoped, instructions)):
@@ -74,8 +74,8 @@ def _advice(batch: Batch, first: Record, second: Record) -> str:
             "A named barrier orders only the warps that take part, and bar.arrive waits for nobody."
             " Both threads need the same barrier between these lines, the second with bar.sync."
         )
-    if source.spare_reads and first.is_read:
-        return source.spare_reads
+    if source.dead_load_advice and first.is_read:
+        return source.dead_load_advice
     if second.is_read:
         advice = f"The read may come before the write. Is a {source.barrier} missing between them?"
     elif not first.is_read:

@@ -11,12 +11,12 @@ from warplab.emulator.happens_before.atomic_scopes import (
     ordered_within_blocks,
     use_between_blocks,
 )
-from warplab.emulator.happens_before.same_value_writes import Echoes
+from warplab.emulator.happens_before.same_value_writes import SameValueWrites
 from warplab.emulator.happens_before.shadow_memory import Record, Shadow, Use
 from warplab.emulator.happens_before.vector_clocks import lets_warps_drift
 from warplab.emulator.lanes import Lanes, Mask, expand, first_of, lane_value
 from warplab.emulator.memory.regions import Region
-from warplab.emulator.state.frames import Batch
+from warplab.emulator.state.frames import BlockBatch
 from warplab.ptx.program import Instruction
 
 Comparison = Callable[[], tuple[Mask, Mask]]
@@ -24,7 +24,7 @@ Comparison = Callable[[], tuple[Mask, Mask]]
 
 
 def check_race(
-    batch: Batch,
+    batch: BlockBatch,
     instruction: Instruction,
     region: Region,
     offsets: Lanes,
@@ -38,7 +38,7 @@ def check_race(
     if use >= Use.ATOMIC_READ and not is_shared:
         _check_scopes(batch, instruction, region, offsets, size, use)
     rivals = shadow.rivals(offsets, size, use, now, batch.first, batch.ordering)
-    if rivals is None and (use != Use.WRITE or region not in batch.echoes):
+    if rivals is None and (use != Use.WRITE or region not in batch.same_value_writes):
         return
 
     offsets, rows = expand(offsets, batch.shape), np.arange(batch.blocks)[:, None]
@@ -48,21 +48,21 @@ def check_race(
     elif is_shared:
         rivals = _in_blocks(rivals, mine.block)
     if (clocks := batch.clocks) and rivals.any():
-        # No flag hands over work that is in flight, and an equal value does not excuse it.
+        # No flag orders work that is in flight, and an equal value does not excuse it.
         others = Record.unpack(rivals)
         in_flight = (clocks.channel_at(others.time) != 0) & (others.block == mine.block)
         _report(batch, region, offsets, rivals * in_flight, mine)
     _drop_handed_over(batch, rivals)
     if use == Use.WRITE and compare:
         _drop_equal_writes(batch, region, offsets, mine, rivals, *compare())
-    elif use != Use.ATOMIC_WRITE and (echoes := batch.echoes.get(region)):
+    elif use != Use.ATOMIC_WRITE and (rewrites := batch.same_value_writes.get(region)):
         rows, threads = readers = np.nonzero(rivals[0])
-        rivals[0][readers] *= ~echoes.precede(rows, threads, offsets[readers], batch.ordering)
+        rivals[0][readers] *= ~rewrites.precede(rows, threads, offsets[readers], batch.ordering)
     _report(batch, region, offsets, rivals, mine)
 
 
 def check_work(
-    batch: Batch,
+    batch: BlockBatch,
     instruction: Instruction,
     region: Region,
     offsets: Lanes,
@@ -87,11 +87,11 @@ def check_work(
     others = Record.unpack(rivals)
     if (others.time == now).any() and writers_agree():
         rivals[others.time == now] = 0
-    if batch.handoffs:
+    if batch.release_acquire:
         is_plain = (clocks.channel_at(others.time) == 0) | (others.block != mine.block)
         _, rows, positions = where = np.nonzero(rivals * is_plain)
         issuers = threads[rows % len(threads), positions]
-        rivals[where] *= ~batch.handoffs.come_after(rivals[where], rows, issuers)
+        rivals[where] *= ~batch.release_acquire.come_after(rivals[where], rows, issuers)
     _report(batch, region, offsets, rivals, mine)
 
 
@@ -100,7 +100,7 @@ def _in_blocks(rivals: Lanes, blocks: Lanes) -> Lanes:
     return np.where(rivals, Record.unpack(rivals)._replace(block=blocks).pack(), 0)
 
 
-def _shadow(batch: Batch, region: Region) -> Shadow:
+def _shadow(batch: BlockBatch, region: Region) -> Shadow:
     shadows = batch.shadows if region.space == "shared" else batch.run.shadows
     if (shadow := shadows.get(region)) is None:
         is_shared = region.space == "shared"
@@ -109,7 +109,7 @@ def _shadow(batch: Batch, region: Region) -> Shadow:
     return shadow
 
 
-def _report(batch: Batch, region: Region, offsets: Lanes, rivals: Lanes, mine: Record) -> None:
+def _report(batch: BlockBatch, region: Region, offsets: Lanes, rivals: Lanes, mine: Record) -> None:
     if not (racing := np.asarray(rivals.any(axis=0))).any():
         return
     row, position = lane = first_of(racing)
@@ -122,7 +122,7 @@ def _report(batch: Batch, region: Region, offsets: Lanes, rivals: Lanes, mine: R
 
 
 def _check_scopes(
-    batch: Batch, instruction: Instruction, region: Region, offsets: Lanes, size: int, use: Use
+    batch: BlockBatch, instruction: Instruction, region: Region, offsets: Lanes, size: int, use: Use
 ) -> None:
     run, now = batch.run, batch.run.now
     if not any(map(has_block_scopes, run.layout.functions)):
@@ -139,14 +139,14 @@ def _check_scopes(
         raise race_error(batch, region, lane_value(offsets, lane), rival, me)
 
 
-def _drop_handed_over(batch: Batch, rivals: Lanes) -> None:
-    if batch.handoffs:
+def _drop_handed_over(batch: BlockBatch, rivals: Lanes) -> None:
+    if batch.release_acquire:
         where = np.nonzero(rivals)
-        rivals[where] *= ~batch.handoffs.come_after(rivals[where], *where[1:])
+        rivals[where] *= ~batch.release_acquire.come_after(rivals[where], *where[1:])
 
 
 def _drop_equal_writes(
-    batch: Batch,
+    batch: BlockBatch,
     region: Region,
     offsets: Lanes,
     mine: Record,
@@ -165,34 +165,39 @@ def _drop_equal_writes(
     rivals[0][repeats] = 0
     rivals[:, repeats & is_earlier] = 0
 
-    if echoes := batch.echoes.pop(region, None):
-        _overwrite(batch, region, echoes, places, active & ~is_unchanged, rivals[0])
+    if rewrites := batch.same_value_writes.pop(region, None):
+        _overwrite(batch, region, rewrites, places, active & ~is_unchanged, rivals[0])
     if repeats.any():
-        echoes = echoes or Echoes()
+        rewrites = rewrites or SameValueWrites()
         writers = np.nonzero(active & np.isin(places, places[repeats]))
-        echoes.add(*first_writes)
-        echoes.add(writers[0], offsets[writers], mine.pack()[writers])
-    if echoes and (len(echoes.records) or echoes.forgotten):
-        batch.echoes[region] = echoes
+        rewrites.add(*first_writes)
+        rewrites.add(writers[0], offsets[writers], mine.pack()[writers])
+    if rewrites and (len(rewrites.records) or rewrites.forgotten):
+        batch.same_value_writes[region] = rewrites
 
 
 def _overwrite(
-    batch: Batch, region: Region, echoes: Echoes, places: Lanes, changes: Mask, rivals: Lanes
+    batch: BlockBatch,
+    region: Region,
+    rewrites: SameValueWrites,
+    places: Lanes,
+    changes: Mask,
+    rivals: Lanes,
 ) -> None:
     """A new value must come after every write of the old one, and not only the last."""
-    old_places = _places(region, echoes.rows, echoes.offsets)
+    old_places = _places(region, rewrites.rows, rewrites.offsets)
     is_replaced = np.isin(old_places, places[changes])
     changed, first = np.unique(places[changes], return_index=True)
     chosen = first[np.searchsorted(changed, old_places[is_replaced])]
     rows, threads = (axis[chosen] for axis in np.nonzero(changes))
-    records = echoes.records[is_replaced]
+    records = rewrites.records[is_replaced]
     old = Record.unpack(records)
     has_met = old.time <= batch.ordering.latest_seen(rows, threads, old.thread)
-    racing = (echoes.rows[is_replaced] != rows) | ~(has_met | (old.thread == threads))
-    if batch.handoffs:
-        racing &= ~batch.handoffs.come_after(records, rows, threads)
+    racing = (rewrites.rows[is_replaced] != rows) | ~(has_met | (old.thread == threads))
+    if batch.release_acquire:
+        racing &= ~batch.release_acquire.come_after(records, rows, threads)
     rivals[rows[racing], threads[racing]] = records[racing]
-    echoes.keep(~is_replaced)
+    rewrites.keep(~is_replaced)
 
 
 def _places(region: Region, rows: Lanes, offsets: Lanes) -> Lanes:

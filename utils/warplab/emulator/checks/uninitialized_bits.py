@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from warplab.emulator.lanes import Lanes, as_bits
-from warplab.emulator.operands import Site
+from warplab.emulator.operands import InstructionSite
 from warplab.emulator.registry import Step
 from warplab.emulator.state.frames import Frame, UnsetBits
 from warplab.ptx.effects import read_by, written_by
@@ -19,7 +19,7 @@ _MOVES = {"mov": 1, "selp": 2, "prmt": 2, "bfi": 2}
 _EXTRACTS = {"and": 2, "or": 2, "not": 1, "shl": 1, "shr": 1, "shf": 2, "bfe": 1, "cvt": 1}
 
 
-def following_bits(site: Site, step: Step) -> Step:
+def following_bits(site: InstructionSite, step: Step) -> Step:
     """`step`, made to mark only the bits of its result that depend on unset ones."""
     instruction = site.instruction
     is_paired = bool(instruction.types) and all(t.endswith("x2") for t in instruction.types)

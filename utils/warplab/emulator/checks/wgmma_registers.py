@@ -12,7 +12,7 @@ from typing import NoReturn
 import numpy as np
 
 from warplab.emulator.lanes import Lanes, Mask, any_lane, first_of, lane_value
-from warplab.emulator.operands import Site
+from warplab.emulator.operands import InstructionSite
 from warplab.emulator.registry import Step
 from warplab.emulator.state.frames import Frame
 from warplab.errors import RaceError
@@ -121,7 +121,7 @@ def hand_over(frame: Frame, product: Instruction, time: int, warps: Mask) -> Non
     _record(frame, a, _UNUSED + 4 * time + _AS_A, warps)
 
 
-def watching_accumulators(site: Site, step: Step) -> Step:
+def watching_accumulators(site: InstructionSite, step: Step) -> Step:
     """`step`, made to respect the registers that a wgmma has."""
     instruction, watched = site.instruction, _watched(site.function)
     if not watched or is_warpgroup_product(instruction):

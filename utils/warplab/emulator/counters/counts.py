@@ -74,13 +74,13 @@ class Target(NamedTuple):
 
 
 @dataclass(eq=False)
-class Tally:
+class Counts:
     widths: Mapping[int, int] = field(default_factory=dict)
     """By PTX line, the bytes that a load or store moves in the machine code, where that differs."""
     l1_bytes: int = 64 * 1024
     l2_bytes: int = 64 * 1024
     """One block's part of each cache."""
-    counts_traffic: bool = True
+    includes_traffic: bool = True
     warps: dict[Block, Lanes] = field(default_factory=dict)
     """How often each of a block's warps runs it, summed over the grid."""
     threads: dict[Block, float] = field(default_factory=lambda: defaultdict(float))
@@ -96,13 +96,13 @@ class Tally:
     """For each probed block, where its first global atomics go."""
     local: dict[int, Lanes] = field(default_factory=lambda: defaultdict(lambda: np.zeros(3)))
     """By PTX line: requests to local memory, and their sectors and passes for each word."""
-    long_blocks: "LongBlocks[Tally]" = field(default_factory=LongBlocks)
+    long_blocks: "LongBlocks[Counts]" = field(default_factory=LongBlocks)
     may_lack_long_blocks: bool = False
     """Whether data decide how long blocks are, and a sample was chosen without following all."""
 
-    def plus(self, other: "Tally") -> "Tally":
+    def plus(self, other: "Counts") -> "Counts":
         """The instructions and the traffic of both."""
-        both = Tally(local=self.local)
+        both = Counts(local=self.local)
         for each in (self, other):
             for block, warps in each.warps.items():
                 both.warps[block] = both.warps.get(block, 0) + warps
@@ -113,14 +113,14 @@ class Tally:
 
 
 class BatchCounter:
-    """Adds one batch's work to a Tally. A block's weight is the number that it stands for."""
+    """Adds one batch's work to the Counts. A block's weight is the number that it stands for."""
 
-    def __init__(self, tally: Tally, numbers: NDArray[np.int64], weights: Lanes) -> None:
-        self.tally, self.numbers, self.weights = tally, numbers, weights
+    def __init__(self, counts: Counts, numbers: NDArray[np.int64], weights: Lanes) -> None:
+        self.counts, self.numbers, self.weights = counts, numbers, weights
         self._summed = weights.sum(keepdims=True)
         self.times = 1.0
         """How many runs of a block, or of an access, each call stands for."""
-        probes = tally.probes
+        probes = counts.probes
         self._probes = np.array([probes.index(n) if n in probes else -1 for n in numbers.tolist()])
         self._has_written = np.zeros(len(numbers), np.bool_)
         self._last: tuple[Mask | None, Lanes, float, Lanes] = (None, weights, 0, weights)
@@ -131,7 +131,7 @@ class BatchCounter:
 
     @cached_property
     def _caches(self) -> tuple[Lanes, Lanes]:
-        sizes = (len(self.weights), self.tally.l1_bytes), (MAX_PROBES, self.tally.l2_bytes)
+        sizes = (len(self.weights), self.counts.l1_bytes), (MAX_PROBES, self.counts.l2_bytes)
         l1, l2 = (
             np.zeros((n, 1 + size // SECTOR_BYTES // WAYS, WAYS), np.int64) for n, size in sizes
         )
@@ -160,30 +160,30 @@ class BatchCounter:
         if self.times != 1:
             warps, threads, rows = warps * self.times, threads * self.times, rows * self.times
         self._runs[block] = self._runs.get(block, 0) + rows
-        self.tally.warps[block] = self.tally.warps.get(block, 0) + warps
-        self.tally.threads[block] += threads
+        self.counts.warps[block] = self.counts.warps.get(block, 0) + warps
+        self.counts.threads[block] += threads
 
     def branch(self, block: Block, taken: Mask, not_taken: Mask) -> None:
         split = any_lane(taken) & any_lane(not_taken)
-        self.tally.divergences[block] += self._total(split)
+        self.counts.divergences[block] += self._total(split)
 
     def access(
         self, instruction: Instruction, kind: str, region: Region, offsets: Lanes, size: int
     ) -> Traffic:
-        tally, target = self.tally, Target(region.space, kind, region.base, region.size)
-        if (traffic := tally.traffic.get((instruction, target))) is None:
-            traffic = tally.traffic[instruction, target] = Traffic()
+        counts, target = self.counts, Target(region.space, kind, region.base, region.size)
+        if (traffic := counts.traffic.get((instruction, target))) is None:
+            traffic = counts.traffic[instruction, target] = Traffic()
         if region.space == "shared":
             weights, l1, l2 = self._weights(offsets), _NO_CACHES, _NO_CACHES
         else:
             if kind != "load":
                 first_time = (offsets >= 0).any(axis=1) & ~self._has_written
-                tally.writing_blocks += float(self.weights @ first_time)
+                counts.writing_blocks += float(self.weights @ first_time)
                 self._has_written |= first_time
             if kind == "atomic":
                 self._note_atomics(region, offsets)
             weights, (l1, l2) = self.weights, self._caches
-        width = max(size, tally.widths.get(instruction.ptx_line, 0))
+        width = max(size, counts.widths.get(instruction.ptx_line, 0))
         if (by_block := self._requests.get(key := (instruction, target, len(weights)))) is None:
             by_block = self._requests[key] = np.zeros((len(weights), len(FIELDS)))
         count_requests(
@@ -203,38 +203,38 @@ class BatchCounter:
         return traffic
 
     def local_access(self, instruction: Instruction, offsets: Lanes) -> None:
-        count_local(offsets, self._weights(offsets), self.tally.local[instruction.ptx_line])
+        count_local(offsets, self._weights(offsets), self.counts.local[instruction.ptx_line])
 
     def traffic_of(self, instructions: Collection[Instruction]) -> dict[object, Lanes]:
         """Every array that counts their requests, to be changed in place."""
-        totals = {key: traffic.totals for key, traffic in self.tally.traffic.items()}
+        totals = {key: traffic.totals for key, traffic in self.counts.traffic.items()}
         found = [*totals.items(), *self._requests.items()]
-        return {key: counts for key, counts in found if key[0] in instructions}
+        return {key: array for key, array in found if key[0] in instructions}
 
     def finish(self) -> None:
         """Once the batch has ended, rank its blocks by what they cost."""
-        if not self.tally.counts_traffic:
+        if not self.counts.includes_traffic:
             return
         lengths = sum((len(b.instructions) + 1) * runs[:, :-1] for b, runs in self._runs.items())
         costs = np.zeros(len(self.weights))
         costs += CYCLES_PER_INSTRUCTION * np.max(lengths, 1) + np.sum(lengths, 1) / SCHEDULERS
         for requests in self._requests.values():
             costs += requests[:, FIELDS.index("wavefronts")]
-        self.tally.long_blocks.add(self.numbers, self.weights, costs, self._counted)
+        self.counts.long_blocks.add(self.numbers, self.weights, costs, self._counted)
 
-    def _counted(self, weights: Lanes) -> Tally:
-        part, summed = Tally(local=self.tally.local), weights.sum(keepdims=True)
+    def _counted(self, weights: Lanes) -> Counts:
+        part, summed = Counts(local=self.counts.local), weights.sum(keepdims=True)
         for block, runs in self._runs.items():
-            if (counts := (summed if len(runs) == 1 else weights) @ runs)[-1]:
-                part.warps[block], part.threads[block] = counts[:-1], float(counts[-1])
+            if (sums := (summed if len(runs) == 1 else weights) @ runs)[-1]:
+                part.warps[block], part.threads[block] = sums[:-1], float(sums[-1])
         for (instruction, target, rows), requests in self._requests.items():
-            if (counts := (summed if rows == 1 else weights) @ requests)[0]:
-                part.traffic.setdefault((instruction, target), Traffic()).totals += counts
+            if (sums := (summed if rows == 1 else weights) @ requests)[0]:
+                part.traffic.setdefault((instruction, target), Traffic()).totals += sums
         return part
 
     def _note_atomics(self, region: Region, offsets: Lanes) -> None:
         for block in np.flatnonzero(self._probes >= 0).tolist():
-            noted = self.tally.atomic_sectors[int(self._probes[block])]
+            noted = self.counts.atomic_sectors[int(self._probes[block])]
             row = offsets[min(block, len(offsets) - 1)]
             if len(noted) < NOTED_ATOMICS and (row >= 0).any():
                 noted.append((region.base + row[row >= 0]) // SECTOR_BYTES)

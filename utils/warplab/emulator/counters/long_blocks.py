@@ -18,23 +18,23 @@ MUCH_SHORTER = 0.5
 """Blocks with at most this share of the others' cost would hide those in an average."""
 
 
-class _Counts(Protocol):
+class _Addable(Protocol):
     def plus(self, other: Self) -> Self: ...
 
 
-Counts = TypeVar("Counts", bound=_Counts)
+Summed = TypeVar("Summed", bound=_Addable)
 
 
 @dataclass(frozen=True)
-class Part(Generic[Counts]):
+class Part(Generic[Summed]):
     """Some of a launch's blocks."""
 
-    counts: Counts
+    counts: Summed
     blocks: float
     cost: float
     """Of them all, in rough cycles. It only ranks blocks, and is no prediction."""
 
-    def plus(self, other: Part[Counts]) -> Part[Counts]:
+    def plus(self, other: Part[Summed]) -> Part[Summed]:
         counts = self.counts.plus(other.counts)
         return Part(counts, self.blocks + other.blocks, self.cost + other.cost)
 
@@ -44,10 +44,10 @@ class Part(Generic[Counts]):
 
 
 @dataclass
-class LongBlocks(Generic[Counts]):
-    _by_cost: dict[int, Part[Counts]] = field(default_factory=dict)
+class LongBlocks(Generic[Summed]):
+    _by_cost: dict[int, Part[Summed]] = field(default_factory=dict)
     """By the cost's power of two."""
-    _slowest: tuple[int, Part[Counts]] | None = None
+    _slowest: tuple[int, Part[Summed]] | None = None
     _costs: list[tuple[Lanes, Lanes]] = field(default_factory=list)
 
     def add(
@@ -55,7 +55,7 @@ class LongBlocks(Generic[Counts]):
         numbers: NDArray[np.int64],
         weights: Lanes,
         costs: Lanes,
-        counted: Callable[[Lanes], Counts],
+        counted: Callable[[Lanes], Summed],
     ) -> None:
         """`counted` sums the counts of these blocks, with the weights that it is given."""
         self._costs.append((numbers, weights * costs))
@@ -70,7 +70,7 @@ class LongBlocks(Generic[Counts]):
             alone = counted((np.arange(len(costs)) == top).astype(np.float64))
             self._slowest = int(numbers[top]), Part(alone, 1, float(costs[top]))
 
-    def parts(self, wave: int) -> Iterator[tuple[Part[Counts], float]]:
+    def parts(self, wave: int) -> Iterator[tuple[Part[Summed], float]]:
         """Those that an average would hide, each with the share of the work done before it."""
         if not self._slowest:
             return

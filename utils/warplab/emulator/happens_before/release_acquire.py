@@ -87,7 +87,7 @@ class Flag:
             self.tells = _merged(self.tells, fence.known[block - fence.first_block, thread])
         self.tells = self.tells | {self: self.count}
 
-    def hands_over(self, access: Record, count: int) -> bool:
+    def releases(self, access: Record, count: int) -> bool:
         """Whether the access is one of the first `count` writes, or was fenced before one."""
         return self._writes.get(access[:3], count + 1) <= count or any(
             position <= count and fence.follows(access, thread)
@@ -95,7 +95,7 @@ class Flag:
         )
 
 
-class Handoffs:
+class ReleaseAcquire:
     """For one batch. The flags belong to the whole launch."""
 
     def __init__(self, flags: Flags, first: int, shape: tuple[int, int], barriers: Ordering):
@@ -181,7 +181,7 @@ class Handoffs:
             if (key := (bits, id(known))) not in answers:
                 access = Record.unpack(bits)
                 answers[key] = any(
-                    flag.hands_over(access, count) for flag, count in reversed(known.items())
+                    flag.releases(access, count) for flag, count in reversed(known.items())
                 )
             ordered[position] = answers[key]
         return ordered

@@ -15,7 +15,7 @@ MAX_KEPT = 8192
 """Beyond the latest places. Threads that all run one whole loop would otherwise fill the memory."""
 
 
-class Echoes:
+class SameValueWrites:
     """For one region and one batch. Each write has a block's row, a byte offset and a record."""
 
     def __init__(self) -> None:

@@ -22,7 +22,7 @@ from warplab.emulator.instructions.loads_and_stores import SCOPES
 from warplab.emulator.instructions.rounding import ELEMENT_OF, flush
 from warplab.emulator.jit import cached_njit
 from warplab.emulator.lanes import DTYPES, Lanes, as_bits, expand
-from warplab.emulator.operands import Site, items_of
+from warplab.emulator.operands import InstructionSite, items_of
 from warplab.emulator.registry import ANY_TYPE, Step, decoder
 from warplab.emulator.state.frames import Frame
 from warplab.emulator.state.uninitialized import require_set
@@ -99,7 +99,7 @@ def _in_turn(update: Update, cells: Lanes, index: Lanes, operands: list[Lanes]) 
 
 
 @decoder("atom red", ANY_TYPE, f"{_MODIFIERS} relaxed acquire release acq_rel")
-def atomic(site: Site) -> Step:
+def atomic(site: InstructionSite) -> Step:
     instruction, type_ = site.instruction, site.instruction.types[0]
     target, *sources = site.operands[instruction.has_result :]
     writers = list(map(site.writer, items_of(site.operands[0]))) if instruction.has_result else []

@@ -3,9 +3,9 @@
 import numpy as np
 
 from warplab.emulator.lanes import Lanes, Mask, lane_value
-from warplab.emulator.operands import Site
-from warplab.emulator.registry import Collective, Gate, Marked, Step, decoder
-from warplab.emulator.state.frames import Batch, Frame
+from warplab.emulator.operands import InstructionSite
+from warplab.emulator.registry import BarrierWait, Collective, Marked, Step, decoder
+from warplab.emulator.state.frames import BlockBatch, Frame
 from warplab.emulator.state.uninitialized import require_set
 from warplab.emulator.sync import named_barriers
 from warplab.ptx.effects import is_named_barrier, number_and_count, read_by
@@ -13,17 +13,17 @@ from warplab.ptx.program import names_in
 
 
 @decoder("bar.warp.sync")
-def synchronise_warp(site: Site) -> Collective:
-    def exchange(batch: Batch, met: Mask, members: Lanes, _: list[Marked]) -> list[Marked]:
+def synchronise_warp(site: InstructionSite) -> Collective:
+    def exchange(batch: BlockBatch, met: Mask, members: Lanes, _: list[Marked]) -> list[Marked]:
         batch.ordering.synchronise_lanes(met, members, batch.run.now)
-        if batch.handoffs:
-            batch.handoffs.meet_in_warps(met, members)
+        if batch.release_acquire:
+            batch.release_acquire.meet_in_warps(met, members)
         return []
 
     return Collective("syncwarp", site.reader(site.operands[0], "u32"), [], [], exchange)
 
 
-def _named_barrier(site: Site, reduction: str) -> Gate:
+def _named_barrier(site: InstructionSite, reduction: str) -> BarrierWait:
     number, *count = (site.reader(each, "u32") for each in number_and_count(site.instruction))
     vote = site.reader(site.operands[-1], "pred") if reduction else None
     write, sources = site.writer(site.operands[0]) if reduction else None, read_by(site.instruction)
@@ -35,29 +35,29 @@ def _named_barrier(site: Site, reduction: str) -> Gate:
 
     def leave(frame: Frame, _: bool) -> None:
         if write:
-            ayes, voters = named_barriers.tally_of(frame, number(frame))
+            ayes, voters = named_barriers.count_votes(frame, number(frame))
             results = {"popc": ayes.astype(np.uint32), "or": ayes > 0, "and": ayes == voters}
             write(frame, results[reduction], None)
 
     def describe(frame: Frame, lane: tuple[int, int]) -> tuple[str, str, bool]:
         return named_barriers.describe(frame.batch, lane_value(number(frame), lane), lane)
 
-    return Gate(named_barriers.passing, leave, describe, enter)
+    return BarrierWait(named_barriers.passing, leave, describe, enter)
 
 
 @decoder("bar.sync barrier.sync bar.arrive barrier.arrive", optional="cta aligned")
 @decoder("bar.red barrier.red", "u32 pred", optional="cta aligned popc and or")
-def synchronise_block(site: Site) -> Collective | Gate:
+def synchronise_block(site: InstructionSite) -> Collective | BarrierWait:
     reduction = site.choice("popc", "and", "or")
     barrier = number_and_count(site.instruction)[0]
     named = filter(is_named_barrier, site.function.body)
     if any(number_and_count(other)[0] == barrier for other in named):
         return _named_barrier(site, reduction)
 
-    def exchange(batch: Batch, met: Mask, _: Lanes, inputs: list[Marked]) -> list[Marked]:
+    def exchange(batch: BlockBatch, met: Mask, _: Lanes, inputs: list[Marked]) -> list[Marked]:
         batch.ordering.synchronise_blocks(met, batch.run.now)
-        if batch.handoffs:
-            batch.handoffs.meet_in_blocks(met)
+        if batch.release_acquire:
+            batch.release_acquire.meet_in_blocks(met)
         for region in batch.regions.values():
             if region.space == "shared":
                 region.forget_clear_marks()
@@ -71,28 +71,28 @@ def synchronise_block(site: Site) -> Collective | Gate:
 
     # __syncthreads() must be the same instruction for all; a bare barrier.sync need not be.
     is_aligned = site.instruction.opcode == "bar" or site.has("aligned")
-    meeting = site.instruction if is_aligned else (barrier, reduction)
+    key = site.instruction if is_aligned else (barrier, reduction)
     vote = site.operands[-1]
     inputs = [(site.reader(vote, "pred"), list(names_in(vote)))] if reduction else []
     outputs = [site.writer(site.operands[0])] if reduction else []
-    return Collective(meeting, None, inputs, outputs, exchange)
+    return Collective(key, None, inputs, outputs, exchange)
 
 
 @decoder("membar fence", optional="cta cluster gl gpu sys sc acq_rel acquire release")
-def fence(site: Site) -> Step:
+def fence(site: InstructionSite) -> Step:
     """Every write is visible at once here, so a fence matters only to the race check."""
     is_for_block = bool(site.choice("cta", "cluster"))
 
     def step(frame: Frame) -> None:
         batch = frame.batch
-        if batch.handoffs and not site.has("acquire"):
-            batch.handoffs.fence(frame.mask, batch.run.now, is_for_block)
+        if batch.release_acquire and not site.has("acquire"):
+            batch.release_acquire.fence(frame.mask, batch.run.now, is_for_block)
 
     return step
 
 
 @decoder("fence.proxy.async", optional="global shared::cta shared::cluster")
-def fence_proxy(_: Site) -> Step:
+def fence_proxy(_: InstructionSite) -> Step:
     def step(frame: Frame) -> None:
         if clocks := frame.batch.clocks:
             clocks.fence_proxy(frame.mask, frame.batch.run.now)
@@ -102,6 +102,6 @@ def fence_proxy(_: Site) -> Step:
 
 @decoder("fence.mbarrier_init", optional="release cluster")
 @decoder("fence.proxy.alias fence.proxy.tensormap::generic membar.proxy.alias", optional="*")
-def unchecked_fence(_: Site) -> Step:
+def unchecked_fence(_: InstructionSite) -> Step:
     """What these order involves a cluster, an alias, or a tensor map that a kernel has edited."""
     return lambda frame: None

@@ -3,7 +3,7 @@
 import numpy as np
 
 from warplab.emulator.lanes import UNSIGNED, Lanes
-from warplab.emulator.operands import Site
+from warplab.emulator.operands import InstructionSite
 from warplab.emulator.registry import BITS, INTEGERS, Step, decoder, instruction
 from warplab.emulator.state.frames import Frame
 from warplab.ptx.program import names_in
@@ -12,7 +12,7 @@ LOGICAL = f"{BITS} pred"
 
 
 @decoder("and or", LOGICAL)
-def and_or(site: Site) -> Step:
+def and_or(site: InstructionSite) -> Step:
     """One side can decide the result alone, and the other may then be unset, as in `a && b`."""
     type_, is_and = site.instruction.types[0], site.instruction.opcode == "and"
     write, operate = site.writer(site.operands[0]), np.bitwise_and if is_and else np.bitwise_or
@@ -77,7 +77,7 @@ def _joined(low: Lanes, high: Lanes) -> Lanes:
 
 
 @instruction("shf.l shf.r", "b32", optional="clamp wrap")
-def funnel_shift(low: Lanes, high: Lanes, amount: Lanes, *, site: Site) -> Lanes:
+def funnel_shift(low: Lanes, high: Lanes, amount: Lanes, *, site: InstructionSite) -> Lanes:
     amount = np.minimum(amount, 32) if site.has("clamp") else amount & 31
     return (_joined(low, high) >> (32 - amount if site.has("l") else amount)).astype(np.uint32)
 
@@ -109,7 +109,7 @@ def count_leading_zeros(a: Lanes) -> Lanes:
 
 
 @instruction("bfind", "u32 u64 s32 s64", optional="shiftamt")
-def find_highest_bit(a: Lanes, *, site: Site) -> Lanes:
+def find_highest_bit(a: Lanes, *, site: InstructionSite) -> Lanes:
     length = _bit_length(np.where(a < 0, ~a, a).view(UNSIGNED[a.itemsize]))
     found = 8 * a.itemsize - length if site.has("shiftamt") else length - 1
     return np.where(length == 0, np.uint32(0xFFFFFFFF), found)
@@ -136,7 +136,7 @@ def extract_field(a: Lanes, start: Lanes, length: Lanes) -> Lanes:
 
 
 @instruction("szext.clamp szext.wrap", "u32 s32", takes="T u32")
-def extend(a: Lanes, length: Lanes, *, site: Site) -> Lanes:
+def extend(a: Lanes, length: Lanes, *, site: InstructionSite) -> Lanes:
     length = np.minimum(length, 32) if site.has("clamp") else length & 31
     return extract_field(a, np.zeros_like(length), length)
 
@@ -148,7 +148,7 @@ def insert_field(field: Lanes, base: Lanes, start: Lanes, length: Lanes) -> Lane
 
 
 @instruction("bmsk.clamp bmsk.wrap", "b32")
-def bit_mask(start: Lanes, length: Lanes, *, site: Site) -> Lanes:
+def bit_mask(start: Lanes, length: Lanes, *, site: InstructionSite) -> Lanes:
     if site.has("wrap"):
         start, length = start & 31, length & 31
     return shift_left(_ones(length, start), start)

@@ -21,9 +21,9 @@ from warplab.emulator.analysis.dependence import feeding
 from warplab.emulator.checks.bounds import Access, locate
 from warplab.emulator.lanes import DTYPES, Lanes, Mask, by_warp, expand
 from warplab.emulator.memory.regions import Region
-from warplab.emulator.operands import NotEmulated, Reader, Site, items_of
+from warplab.emulator.operands import InstructionSite, NotEmulated, Reader, items_of
 from warplab.emulator.registry import Step, decode
-from warplab.emulator.state.frames import Batch, Frame
+from warplab.emulator.state.frames import BlockBatch, Frame
 from warplab.emulator.time_limit import current_limit
 from warplab.hardware import WARP_SIZE
 from warplab.ptx.effects import HAVE_HIDDEN_INPUTS, WAITS, read_by, written_by
@@ -32,7 +32,7 @@ from warplab.ptx.program import Function, Instruction, names_in
 
 LOCKSTEP_TURNS = 16
 """A loop first takes this many turns in the ordinary way."""
-CROWD = 32
+MIN_CONTENDERS = 32
 """The fewest threads on one address for which this is worth it."""
 COUNTED_TURNS = 64
 """If lockstep would have taken more, this many stand for them all."""
@@ -66,7 +66,7 @@ class _Attempt:
 class RetryLoop:
     """Raises NotEmulated for a loop that does more."""
 
-    def __init__(self, site: Site, home: Block) -> None:
+    def __init__(self, site: InstructionSite, home: Block) -> None:
         self.swap, self.home, self.function = site.instruction, home, site.function
         self.blocks = [b for b in basic_blocks(site.function) if home.loops[-1] in b.loops]
         body = [instruction for block in self.blocks for instruction in block.instructions]
@@ -74,7 +74,10 @@ class RetryLoop:
         self.varying = _varying(body, self.blocks[0].live_in)
         self.loads: list[_Load] = []
         self.steps = {
-            block: [self._step(Site(each, site.function), block) for each in block.instructions]
+            block: [
+                self._step(InstructionSite(each, site.function), block)
+                for each in block.instructions
+            ]
             for block in self.blocks
         }
         self.after_swap = home.instructions.index(self.swap) + 1
@@ -94,7 +97,7 @@ class RetryLoop:
         if not learns or any(block.loops != home.loops for block in self.blocks):
             raise site.unknown_form()
 
-    def _step(self, site: Site, block: Block) -> Step | None:
+    def _step(self, site: InstructionSite, block: Block) -> Step | None:
         """None for the swap itself."""
         instruction, registers = site.instruction, site.function.registers
         reads = read_by(instruction)
@@ -128,7 +131,7 @@ class RetryLoop:
         is_skipped = any(s in self.blocks and s.index > block.index for s in jumps)
         return block.index < self.home.index and not is_skipped
 
-    def _load(self, site: Site) -> Step:
+    def _load(self, site: InstructionSite) -> Step:
         instruction = site.instruction
         is_plain = instruction.opcode == "ld" and not site.has("acquire")
         if not is_plain or len(items_of(site.operands[0])) > 1 or instruction.space == "param":
@@ -185,7 +188,7 @@ def _varying(body: list[Instruction], live_in: frozenset[str]) -> set[str]:
 def retry_loop(function: Function, swap: Instruction) -> RetryLoop | None:
     home = next(block for block in basic_blocks(function) if swap in block.instructions)
     try:
-        return RetryLoop(Site(swap, function), home) if home.loops else None
+        return RetryLoop(InstructionSite(swap, function), home) if home.loops else None
     except NotEmulated:
         return None
 
@@ -205,7 +208,10 @@ def swap_with_retries(
     starts = np.flatnonzero(np.diff(index[order], prepend=-1))
     lengths = np.diff(starts, append=len(index))
     active = expand(offsets >= 0, batch.shape)
-    if lengths.max() < CROWD or (crowd := _Crowd.at(frame, loop, region, offsets, active)) is None:
+    if (
+        lengths.max() < MIN_CONTENDERS
+        or (contenders := _Contenders.at(frame, loop, region, offsets, active)) is None
+    ):
         return None
     wins = np.zeros(len(starts), np.int64)
     for turn in range(lengths.max()):
@@ -213,13 +219,13 @@ def swap_with_retries(
             starts, wins, lengths = (each[lengths > turn] for each in (starts, wins, lengths))
         threads = order[starts + turn]
         before = cells[places := index[threads]]
-        crowd.swap(threads, wins, cells, index)
+        contenders.swap(threads, wins, cells, index)
         wins += cells[places] != before
-    crowd.finish(access, region, offsets)
-    return crowd.found
+    contenders.finish(access, region, offsets)
+    return contenders.found
 
 
-class _Crowd:
+class _Contenders:
     """The threads at one swap. Arrays have an entry for each, in order of their number."""
 
     def __init__(self, frame: Frame, loop: RetryLoop, active: Mask) -> None:
@@ -244,12 +250,12 @@ class _Crowd:
     @classmethod
     def at(
         cls, frame: Frame, loop: RetryLoop, region: Region, offsets: Lanes, active: Mask
-    ) -> "_Crowd | None":
+    ) -> "_Contenders | None":
         """None if the loop has an unset value, or reads a place that another swap may change."""
         batch, marks = frame.batch, frame.mark_of([*loop.live])
         if marks is not None and ((marks != 0) & active).any():
             return None
-        crowd = cls(frame, loop, active)
+        contenders = cls(frame, loop, active)
         for load in loop.loads:
             access = load.access
             if access.instruction.addresses == loop.swap.addresses:
@@ -264,11 +270,11 @@ class _Crowd:
                 return None
             if source is not region:
                 values = gather(batch, source, source.data, at, access.size)
-                crowd.registers[load.register] = crowd.flat(values)
+                contenders.registers[load.register] = contenders.flat(values)
             elif access.size != loop.swap.access_bytes or (at != offsets).any():
                 return None
-            crowd.reads.append((access, source, at))
-        return crowd
+            contenders.reads.append((access, source, at))
+        return contenders
 
     def swap(self, threads: Lanes, wins: Lanes, cells: Lanes, index: Lanes) -> None:
         """For threads on different addresses, at which `wins` others have come first."""
@@ -317,7 +323,7 @@ class _Crowd:
         if frame.batch.counter:
             self._count(frame.batch, [(access, region, offsets), *self.reads])
 
-    def _count(self, batch: Batch, accesses: list[tuple[Access, Region, Lanes]]) -> None:
+    def _count(self, batch: BlockBatch, accesses: list[tuple[Access, Region, Lanes]]) -> None:
         counter, loop = batch.counter, self.loop
         assert counter is not None
         lost = {block: np.zeros(batch.shape, np.int64) for block in loop.blocks}
@@ -332,7 +338,9 @@ class _Crowd:
                     if not mask.any():
                         continue
                     counter.block(block, mask)
-                    for access, region, offsets in accesses if counter.tally.counts_traffic else ():
+                    for access, region, offsets in (
+                        accesses if counter.counts.includes_traffic else ()
+                    ):
                         if access.instruction in block.instructions and region.space in _COUNTED:
                             at = np.where(mask, offsets, -1)
                             counter.access(access.instruction, access.kind, region, at, access.size)

@@ -1,6 +1,6 @@
 """A launch without clusters has clusters of one block. Anything beyond that is refused."""
 
-from warplab.emulator.operands import NotEmulated, Site
+from warplab.emulator.operands import InstructionSite, NotEmulated
 from warplab.emulator.registry import Step, decoder
 from warplab.emulator.state.frames import Frame
 from warplab.errors import UnsupportedError
@@ -9,7 +9,7 @@ CLUSTERS = "thread-block clusters"
 
 
 @decoder("mapa", "u32 u64", "shared::cluster")
-def map_address(site: Site) -> Step:
+def map_address(site: InstructionSite) -> Step:
     target, address, rank = site.operands
     write, read = site.writer(target), site.reader(address, site.instruction.types[0])
     read_rank = site.reader(rank, "u32")
@@ -26,5 +26,5 @@ def map_address(site: Site) -> Step:
 
 
 @decoder("barrier.cluster getctarank st.async red.async", optional="*")
-def refuse(_: Site) -> Step:
+def refuse(_: InstructionSite) -> Step:
     raise NotEmulated(CLUSTERS)

@@ -8,7 +8,7 @@ import numpy as np
 
 from warplab.emulator.instructions.rounding import ELEMENT_OF, flush
 from warplab.emulator.lanes import DTYPES, Lanes, halves, packed
-from warplab.emulator.operands import Site, items_of
+from warplab.emulator.operands import InstructionSite, items_of
 from warplab.emulator.registry import ANY_TYPE, Step, decoder, pure_step
 from warplab.emulator.state.frames import Frame
 from warplab.ptx.effects import read_by
@@ -37,7 +37,7 @@ _LOGIC: dict[str, Test] = {"and": operator.and_, "or": operator.or_, "xor": oper
 _MODIFIERS = " ".join([*_TESTS, *_LOGIC, "ftz"])
 
 
-def _comparison(site: Site, complement: bool = False) -> Callable[..., list[Lanes]]:
+def _comparison(site: InstructionSite, complement: bool = False) -> Callable[..., list[Lanes]]:
     """One outcome for each packed half, or the outcome and, if wanted, its complement."""
     test, logic = _TESTS[site.choice(*_TESTS)], _LOGIC.get(site.choice(*_LOGIC))
     element, flushes = ELEMENT_OF.get(site.instruction.types[-1]), site.has("ftz")
@@ -55,12 +55,12 @@ def _comparison(site: Site, complement: bool = False) -> Callable[..., list[Lane
     return compare
 
 
-def _operand_types(site: Site) -> list[str]:
+def _operand_types(site: InstructionSite) -> list[str]:
     return [site.instruction.types[-1]] * 2 + ["pred"] * (len(site.operands) - 3)
 
 
 @decoder("setp", ANY_TYPE, _MODIFIERS)
-def set_predicate(site: Site) -> Step:
+def set_predicate(site: InstructionSite) -> Step:
     writers = [site.writer(item) for item in items_of(site.operands[0])]
     readers = list(map(site.reader, site.operands[1:], _operand_types(site)))
     compare, sources = _comparison(site, complement=len(writers) > 1), read_by(site.instruction)
@@ -75,7 +75,7 @@ def set_predicate(site: Site) -> Step:
 
 
 @decoder("set", ANY_TYPE, _MODIFIERS)
-def set_value(site: Site) -> Step:
+def set_value(site: InstructionSite) -> Step:
     """True is 1.0 in a float, and all ones in an integer."""
     compare, target = _comparison(site), site.instruction.types[0]
     dtype = DTYPES[ELEMENT_OF.get(target, target)]
@@ -91,7 +91,7 @@ def set_value(site: Site) -> Step:
 
 
 @decoder("selp", ANY_TYPE)
-def select(site: Site) -> Step:
+def select(site: InstructionSite) -> Step:
     """The value that is not chosen may be unset."""
     type_ = site.instruction.types[0]
     write = site.writer(site.operands[0])
@@ -109,7 +109,7 @@ def select(site: Site) -> Step:
 
 
 @decoder("slct", ANY_TYPE, "ftz")
-def select_by_sign(site: Site) -> Step:
+def select_by_sign(site: InstructionSite) -> Step:
     type_, sign_type = site.instruction.types
 
     def compute(a: Lanes, b: Lanes, sign: Lanes) -> Lanes:

@@ -14,7 +14,7 @@ from warplab.emulator.instructions.rounding import (
     to_odd,
 )
 from warplab.emulator.lanes import DTYPES, Lanes, halves, packed
-from warplab.emulator.operands import NotEmulated, Site
+from warplab.emulator.operands import InstructionSite, NotEmulated
 from warplab.emulator.registry import INTEGERS, Step, decoder, instruction, pure_step
 
 _TO_WHOLE = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
@@ -22,7 +22,7 @@ _TYPES = f"{INTEGERS} s8 u8 f16 bf16 f32 f64 f16x2 bf16x2"
 
 
 @instruction("cvt.rna.tf32 cvt.rn.tf32 cvt.rz.tf32", "f32", optional="relu")
-def to_tf32(a: Lanes, *, site: Site) -> Lanes:
+def to_tf32(a: Lanes, *, site: InstructionSite) -> Lanes:
     """Ten bits of mantissa. With rna, ties go away from zero."""
     bits = (rectify(a) if site.has("relu") else a).view(np.uint32)
     nudge = 0xFFF + (bits >> 13 & 1) if site.has("rn") else 0x1000 * site.has("rna")
@@ -36,7 +36,7 @@ def _finite(a: Lanes, dtype: np.dtype) -> Lanes:
 
 
 @decoder("cvt.rn.e4m3x2 cvt.rn.e5m2x2", "f32 f16x2", optional="satfinite relu")
-def convert_eight_bit_pair(site: Site) -> Step:
+def convert_eight_bit_pair(site: InstructionSite) -> Step:
     """The first of two float32 operands goes to the upper byte."""
     pair, (other,) = site.choice("e4m3x2", "e5m2x2"), site.instruction.types
     dtype, modifiers = DTYPES[pair[:4]], site.instruction.modifiers
@@ -60,7 +60,7 @@ def convert_eight_bit_pair(site: Site) -> Step:
 
 
 @decoder("cvt.pack.sat", "s32 s16 u16 s8 u8 b32", optional="s4 u4 s2 u2")
-def pack_saturated(site: Site) -> Step:
+def pack_saturated(site: InstructionSite) -> Step:
     """Two integers, the first uppermost, are shifted in below those of a third operand."""
     target = site.choice("s16", "u16", "s8", "u8", "s4", "u4", "s2", "u2")
     bits = int(target[1:])
@@ -75,7 +75,7 @@ def pack_saturated(site: Site) -> Step:
 
 
 @decoder("cvt", _TYPES, optional="rn rz rm rp rni rzi rmi rpi ftz sat satfinite relu")
-def convert(site: Site) -> Step:
+def convert(site: InstructionSite) -> Step:
     target, source = site.instruction.types
     if source in ELEMENT_OF:
         raise NotEmulated(f"the instruction {site.instruction.spelling}")
@@ -89,7 +89,7 @@ def convert(site: Site) -> Step:
     return pure_step(site, one, [source])
 
 
-def _prepared(site: Site, a: Lanes) -> Lanes:
+def _prepared(site: InstructionSite, a: Lanes) -> Lanes:
     if a.dtype.kind in "iu":
         return a
     if a.itemsize == 2:
@@ -100,7 +100,7 @@ def _prepared(site: Site, a: Lanes) -> Lanes:
     return _TO_WHOLE[whole](a) if whole else a
 
 
-def _to_integer(site: Site, dtype: np.dtype, a: Lanes) -> Lanes:
+def _to_integer(site: InstructionSite, dtype: np.dtype, a: Lanes) -> Lanes:
     """Out-of-range values saturate."""
     a, limits = _prepared(site, a), np.iinfo(dtype)
     if a.dtype.kind in "iu":
@@ -118,7 +118,7 @@ def _lost(exact: Lanes, rounded: Lanes) -> Lanes:
     return exact.astype(np.longdouble) - rounded.astype(np.float64)
 
 
-def _to_float(site: Site, dtype: np.dtype, a: Lanes) -> Lanes:
+def _to_float(site: InstructionSite, dtype: np.dtype, a: Lanes) -> Lanes:
     a = _prepared(site, a)
     a = _finite(a, dtype) if site.has("satfinite") else a
     if mode := site.choice("rz", "rm", "rp"):

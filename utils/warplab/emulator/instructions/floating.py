@@ -20,7 +20,7 @@ from warplab.emulator.instructions.rounding import (
     to_odd,
 )
 from warplab.emulator.lanes import DTYPES, Lanes, halves, packed
-from warplab.emulator.operands import Site
+from warplab.emulator.operands import InstructionSite
 from warplab.emulator.registry import (
     Decorated,
     Step,
@@ -47,7 +47,7 @@ def floating(
 
     def register(compute: Decorated) -> Decorated:
         @decoder(spellings, types, f"ftz {optional} {ROUNDING if error else 'rn'}")
-        def decode(site: Site) -> Step:
+        def decode(site: InstructionSite) -> Step:
             require_arity(site, compute)
             type_ = site.instruction.types[0]
             operation = _with_modifiers(site, compute, error)
@@ -65,7 +65,7 @@ def _on_both_halves(operation: Compute, dtype: np.dtype, *operands: Lanes) -> La
     return packed([operation(*pair) for pair in pairs])
 
 
-def _with_modifiers(site: Site, compute: Compute, error: Compute | None) -> Compute:
+def _with_modifiers(site: InstructionSite, compute: Compute, error: Compute | None) -> Compute:
     mode, flushes = site.choice("rz", "rm", "rp"), site.has("ftz")
     is_half = site.instruction.types[0] in HALVES.split()
     finishers = [f for name, f in (("sat", saturate), ("relu", rectify)) if site.has(name)]
@@ -223,7 +223,7 @@ def copy_sign(sign: Lanes, magnitude: Lanes) -> Lanes:
 
 
 @instruction("testp", "f32 f64", optional="finite infinite number notanumber normal subnormal")
-def classify(a: Lanes, *, site: Site) -> Lanes:
+def classify(a: Lanes, *, site: InstructionSite) -> Lanes:
     subnormal = (a != 0) & (np.abs(a) < np.finfo(a.dtype).smallest_normal)
     return {
         "finite": np.isfinite(a),

@@ -8,7 +8,7 @@ import numpy as np
 
 from warplab.emulator.checks.bounds import bounds_advice
 from warplab.emulator.lanes import first_of, lane_value
-from warplab.emulator.operands import Site
+from warplab.emulator.operands import InstructionSite
 from warplab.emulator.registry import Step, decoder
 from warplab.emulator.state.frames import Frame
 from warplab.emulator.state.uninitialized import require_set
@@ -17,7 +17,7 @@ from warplab.ptx.effects import read_by
 
 
 @decoder("checkindex", optional="*")
-def check_index(site: Site) -> Step:
+def check_index(site: InstructionSite) -> Step:
     axes, encoded = site.instruction.modifiers
     name = bytes.fromhex(encoded[1:]).decode()
     readers = [site.reader(operand, "u64") for operand in site.operands]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from warplab.emulator.lanes import Lanes, as_bits, uniform
-from warplab.emulator.operands import Site
+from warplab.emulator.operands import InstructionSite
 from warplab.emulator.registry import INTEGERS, SIGNED, Step, decoder, instruction, pure_step
 from warplab.emulator.state.frames import Frame
 
@@ -76,7 +76,7 @@ def multiply_add_high(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
 
 
 @instruction("mul24.lo mul24.hi mad24.lo mad24.hi", "s32 u32")
-def multiply_24(a: Lanes, b: Lanes, c: Lanes | int = 0, *, site: Site) -> Lanes:
+def multiply_24(a: Lanes, b: Lanes, c: Lanes | int = 0, *, site: InstructionSite) -> Lanes:
     product = multiply_wide(a << 8 >> 8, b << 8 >> 8)
     return (product >> 16 * site.has("hi")).astype(a.dtype) + c
 
@@ -113,7 +113,7 @@ def maximum(a: Lanes, b: Lanes) -> Lanes:
 
 
 @instruction("min.relu max.relu", "s32")
-def extreme_or_zero(a: Lanes, b: Lanes, *, site: Site) -> Lanes:
+def extreme_or_zero(a: Lanes, b: Lanes, *, site: InstructionSite) -> Lanes:
     return np.maximum((minimum if site.instruction.opcode == "min" else maximum)(a, b), 0)
 
 
@@ -123,7 +123,7 @@ def add_absolute_difference(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
 
 
 @decoder("add.cc sub.cc mad.cc addc subc madc", "s32 u32 s64 u64", optional="cc lo hi")
-def with_carry(site: Site) -> Step:
+def with_carry(site: InstructionSite) -> Step:
     """Subtraction adds the complement, so its flag is set when it does not borrow.
 
     The manual suggests the opposite, but NVIDIA's 128-bit division reads that flag with addc.

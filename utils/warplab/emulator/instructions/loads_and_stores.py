@@ -6,11 +6,11 @@ import numpy as np
 
 from warplab.emulator.access import load, observe, store, unset_bits_at
 from warplab.emulator.analysis.dependence import has_flags, reads_flag
-from warplab.emulator.analysis.slicing import steered_by
+from warplab.emulator.analysis.slicing import control_dependencies
 from warplab.emulator.checks.bounds import Access, locate
 from warplab.emulator.lanes import Lanes, reinterpret, uniform
 from warplab.emulator.memory.regions import PARAMETER_BASE
-from warplab.emulator.operands import Reader, Site, dtype_of, items_of
+from warplab.emulator.operands import InstructionSite, Reader, dtype_of, items_of
 from warplab.emulator.registry import ANY_TYPE, Step, decoder
 from warplab.emulator.state.frames import ALL_BITS, Frame, UnsetBits
 from warplab.ptx.effects import written_by
@@ -27,12 +27,12 @@ _HINTS = (
 _MODIFIERS = f"{SPACES} {SCOPES} {' '.join(_STRONG)} {_HINTS} weak v2 v4"
 
 
-def _is_kernel_parameter(site: Site, address: Operand) -> bool:
+def _is_kernel_parameter(site: InstructionSite, address: Operand) -> bool:
     is_call_parameter = any(name in site.function.variables for name in names_in(address))
     return site.instruction.space == "param" and site.function.is_kernel and not is_call_parameter
 
 
-def _access(site: Site, kind: str, address: Operand) -> Access:
+def _access(site: InstructionSite, kind: str, address: Operand) -> Access:
     instruction, space = site.instruction, site.instruction.space
     if space == "param" and not _is_kernel_parameter(site, address):
         space = "local"
@@ -45,7 +45,7 @@ def _access(site: Site, kind: str, address: Operand) -> Access:
     return Access(instruction, kind, space, instruction.access_bytes, is_strong or seeds, is_strong)
 
 
-def _seeds_swap(site: Site, address: Operand) -> bool:
+def _seeds_swap(site: InstructionSite, address: Operand) -> bool:
     """A compare-and-swap loop starts with a plain load, whose value may be stale without harm."""
     return any(address in swap.operands for swap in _swaps(site.function))
 
@@ -56,19 +56,19 @@ def _swaps(function: Function) -> list[Instruction]:
 
 
 def _without_values(
-    site: Site, access: Access, base: Reader, displacement: int, step: Step
+    site: InstructionSite, access: Access, base: Reader, displacement: int, step: Step
 ) -> Step:
-    """A survey needs no values, unless they decide where threads go or what they touch."""
+    """A pilot run needs no values, unless they decide where threads go or what they touch."""
     function = site.function
     if access.space not in ("global", "shared") or not function.is_kernel:
         return step
-    if steered_by(function)[1]:
+    if control_dependencies(function)[1]:
         return step
     results = function.registers.keys() & written_by(site.instruction)
     zeros = {name: uniform(0, dtype_of(function.registers[name])) for name in results}
 
-    def surveyed(frame: Frame) -> None:
-        if not (batch := frame.batch).run.is_survey:
+    def step_or_skip(frame: Frame) -> None:
+        if not (batch := frame.batch).run.is_pilot:
             step(frame)
             return
         if access.space == "global":
@@ -77,11 +77,11 @@ def _without_values(
         for name, zero in zeros.items():
             frame.write(name, zero)
 
-    return surveyed
+    return step_or_skip
 
 
 @decoder("ld ldu", ANY_TYPE, _MODIFIERS)
-def load_registers(site: Site) -> Step:
+def load_registers(site: InstructionSite) -> Step:
     targets, source = site.operands
     dtype = dtype_of(site.instruction.types[0])
     writers = [site.writer(target) for target in items_of(targets)]
@@ -124,7 +124,7 @@ def load_registers(site: Site) -> Step:
 
 
 @decoder("st", ANY_TYPE, _MODIFIERS)
-def store_registers(site: Site) -> Step:
+def store_registers(site: InstructionSite) -> Step:
     target, sources = site.operands
     readers = [site.reader(source, site.instruction.types[0]) for source in items_of(sources)]
     names = [list(names_in(source)) for source in items_of(sources)]
@@ -142,5 +142,5 @@ def store_registers(site: Site) -> Step:
 
 @decoder("prefetch prefetchu", optional="global local L1 L2 L2::evict_last L2::evict_normal")
 @decoder("nanosleep", "u32")
-def no_effect(_: Site) -> Step:
+def no_effect(_: InstructionSite) -> Step:
     return lambda frame: None

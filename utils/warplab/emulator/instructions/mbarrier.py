@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from warplab.emulator.analysis.dependence import steering_branches
+from warplab.emulator.analysis.dependence import branch_inputs
 from warplab.emulator.lanes import Mask, lane_value, uniform
-from warplab.emulator.operands import Site
-from warplab.emulator.registry import Gate, Step, decoder, pure_step
+from warplab.emulator.operands import InstructionSite
+from warplab.emulator.registry import BarrierWait, Step, decoder, pure_step
 from warplab.emulator.state.frames import Frame
 from warplab.emulator.sync import mbarriers
 from warplab.ptx.program import names_in
@@ -15,7 +15,7 @@ _MODIFIERS = f"{_PLACES} cta cluster release acquire relaxed"
 _ONE = uniform(1, np.int64)
 
 
-def _orders_memory(site: Site) -> bool:
+def _orders_memory(site: InstructionSite) -> bool:
     """A relaxed operation does so only along with a fence."""
     fences = (i for i in site.function.body if i.opcode in ("fence", "membar"))
     return not site.has("relaxed") or any(
@@ -24,20 +24,20 @@ def _orders_memory(site: Site) -> bool:
 
 
 @decoder("mbarrier.init", "b64", _PLACES)
-def initialise(site: Site) -> Step:
+def initialise(site: InstructionSite) -> Step:
     find = mbarriers.finder(site, site.operands[0], is_new=True)
     count = site.number(site.operands[1])
     return lambda frame: mbarriers.initialise(frame, site.instruction, find(frame), count(frame))
 
 
 @decoder("mbarrier.inval", "b64", _PLACES)
-def invalidate(site: Site) -> Step:
+def invalidate(site: InstructionSite) -> Step:
     find = mbarriers.finder(site, site.operands[0], is_new=True)
     return lambda frame: mbarriers.invalidate(find(frame))
 
 
 @decoder("mbarrier.arrive mbarrier.arrive_drop", "b64", f"{_MODIFIERS} expect_tx noComplete")
-def arrive(site: Site) -> Step:
+def arrive(site: InstructionSite) -> Step:
     token, address, *more = site.operands
     write, find = site.writer(token), mbarriers.finder(site, address)
     releases = _orders_memory(site)
@@ -54,14 +54,14 @@ def arrive(site: Site) -> Step:
 
 
 @decoder("mbarrier.expect_tx mbarrier.complete_tx", "b64", _MODIFIERS)
-def count_bytes(site: Site) -> Step:
+def count_bytes(site: InstructionSite) -> Step:
     find, count = mbarriers.finder(site, site.operands[0]), site.number(site.operands[1])
     change = mbarriers.expect_bytes if site.has("expect_tx") else mbarriers.complete_bytes
     return lambda frame: change(frame, site.instruction, find(frame), count(frame))
 
 
 @decoder("cp.async.mbarrier.arrive", "b64", f"{_PLACES} noinc")
-def arrive_after_copies(site: Site) -> Step:
+def arrive_after_copies(site: InstructionSite) -> Step:
     """Without .noinc it adds an arrival to those pending, and so changes no count."""
     find = mbarriers.finder(site, site.operands[0])
 
@@ -75,18 +75,18 @@ def arrive_after_copies(site: Site) -> Step:
 
 
 @decoder("mbarrier.pending_count", "b64")
-def pending_count(site: Site) -> Step:
+def pending_count(site: InstructionSite) -> Step:
     return pure_step(site, lambda token: (token >> 32).astype(np.uint32), ["u64"])
 
 
 @decoder("mbarrier.test_wait mbarrier.try_wait", "b64", f"{_MODIFIERS} parity")
-def wait(site: Site) -> Gate:
+def wait(site: InstructionSite) -> BarrierWait:
     """Any thread may be slow, so a test too is put off for as long as it would fail."""
     result, address, phase = site.operands[:3]
     write, find = site.writer(result), mbarriers.finder(site, address)
     parity = site.number(phase, "u32" if site.has("parity") else "u64")
     # One try whose answer is ignored has waited for nothing.
-    is_tested = not steering_branches(site.function).isdisjoint(names_in(result))
+    is_tested = not branch_inputs(site.function).isdisjoint(names_in(result))
     acquires = _orders_memory(site) and (is_tested or not site.function.is_kernel)
 
     def passing(frame: Frame) -> Mask:
@@ -103,4 +103,4 @@ def wait(site: Site) -> Gate:
     def leave(frame: Frame, has_passed: bool) -> None:
         write(frame, uniform(has_passed, bool), None)
 
-    return Gate(passing, leave, describe, may_give_up=True)
+    return BarrierWait(passing, leave, describe, may_give_up=True)

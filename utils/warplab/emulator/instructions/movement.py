@@ -7,7 +7,7 @@ import numpy as np
 from warplab.emulator.analysis.dependence import times_a_back_off
 from warplab.emulator.lanes import UNSIGNED, Lanes, halves, packed, uniform
 from warplab.emulator.memory.regions import GENERIC_BASE, PARAMETER_BASE, WINDOW
-from warplab.emulator.operands import Site, items_of
+from warplab.emulator.operands import InstructionSite, items_of
 from warplab.emulator.registry import ANY_TYPE, Step, decoder, instruction, pure_step
 from warplab.emulator.state.frames import Frame
 from warplab.ptx.effects import read_by, written_by
@@ -17,7 +17,7 @@ _SPACES = "global shared shared::cta shared::cluster local const param param::en
 
 
 @decoder("mov", ANY_TYPE)
-def move(site: Site) -> Step:
+def move(site: InstructionSite) -> Step:
     """Also packs `{a, b}` into one register, or unpacks one into `{a, b}`."""
     type_ = site.instruction.types[0]
     targets, parts = map(items_of, site.operands)
@@ -43,7 +43,7 @@ def move(site: Site) -> Step:
     return step
 
 
-def _before_masked_load(site: Site, step: Step) -> Step:
+def _before_masked_load(site: InstructionSite, step: Step) -> Step:
     """Triton clears a register before such a load, but does not promise to."""
     target, value = site.operands
     if not isinstance(target, Name) or value != Literal(0):
@@ -72,13 +72,13 @@ def _guarded_loads(function: Function) -> dict[str, Instruction]:
 
 
 @instruction("cvta", "u64", optional=f"to {_SPACES}")
-def convert_address(address: Lanes, *, site: Site) -> Lanes:
+def convert_address(address: Lanes, *, site: InstructionSite) -> Lanes:
     base = GENERIC_BASE.get(site.instruction.space or "", 0)
     return address - base if site.has("to") else address + base
 
 
 @decoder("isspacep", optional=_SPACES)
-def is_in_space(site: Site) -> Step:
+def is_in_space(site: InstructionSite) -> Step:
     space, sources = site.instruction.space, read_by(site.instruction)
     write, read = site.writer(site.operands[0]), site.reader(site.operands[1], "s64")
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from warplab.emulator.lanes import Lanes, halves, packed
-from warplab.emulator.operands import Site
+from warplab.emulator.operands import InstructionSite
 from warplab.emulator.registry import Step, decoder, instruction, pure_step
 
 _ON_PAIRS = {"add": np.add, "min": np.minimum, "max": np.maximum}
@@ -16,7 +16,7 @@ def _elements(value: Lanes, count: int) -> list[Lanes]:
 
 
 @decoder("dp4a dp2a.lo dp2a.hi", "u32 s32")
-def dot_product(site: Site) -> Step:
+def dot_product(site: InstructionSite) -> Step:
     count, first = 4 if site.instruction.opcode == "dp4a" else 2, 2 * site.has("hi")
 
     def compute(a: Lanes, b: Lanes, total: Lanes) -> Lanes:
@@ -27,7 +27,7 @@ def dot_product(site: Site) -> Step:
 
 
 @decoder("vabsdiff2 vabsdiff4", "u32 s32", optional="sat add")
-def absolute_differences(site: Site) -> Step:
+def absolute_differences(site: InstructionSite) -> Step:
     count, (target, *sources) = int(site.instruction.opcode[-1]), site.instruction.types
     element = np.dtype(f"{'i' if target == 's32' else 'u'}{4 // count}")
 
@@ -43,7 +43,7 @@ def absolute_differences(site: Site) -> Step:
 
 
 @instruction("add min max", "s16x2 u16x2", optional="relu")
-def on_pairs(a: Lanes, b: Lanes, *, site: Site) -> Lanes:
+def on_pairs(a: Lanes, b: Lanes, *, site: InstructionSite) -> Lanes:
     element = np.dtype(np.int16 if site.has("s16x2") else np.uint16)
     results = map(_ON_PAIRS[site.instruction.opcode], halves(a, element), halves(b, element))
     return packed([np.maximum(x, 0) if site.has("relu") else x for x in results])

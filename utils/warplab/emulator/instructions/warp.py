@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from warplab.emulator.lanes import LANE_BITS, Lanes, Mask, by_warp, expand, warp_bits, widen
-from warplab.emulator.operands import Site, items_of
+from warplab.emulator.operands import InstructionSite, items_of
 from warplab.emulator.registry import Collective, Marked, Step, decoder
-from warplab.emulator.state.frames import Batch, UnsetLoad
+from warplab.emulator.state.frames import BlockBatch, UnsetLoad
 from warplab.emulator.state.special_registers import special_register
 from warplab.emulator.state.uninitialized import new_mark
 from warplab.hardware import WARP_SIZE
 from warplab.ptx.program import names_in
 
-Exchange = Callable[[Batch, Mask, Lanes, list[Marked]], Sequence[Marked]]
+Exchange = Callable[[BlockBatch, Mask, Lanes, list[Marked]], Sequence[Marked]]
 
 _REDUCTIONS = {
     "add": np.add,
@@ -25,13 +25,13 @@ _REDUCTIONS = {
 }
 
 
-def _collective(site: Site, types: Sequence[str], exchange: Exchange) -> Collective:
+def _collective(site: InstructionSite, types: Sequence[str], exchange: Exchange) -> Collective:
     """The operands are the results, the inputs, and last the mask of members."""
     results, *operands, members = site.operands
     inputs = [(site.reader(o, t), list(names_in(o))) for o, t in zip(operands, types, strict=True)]
     outputs = [site.writer(result) for result in items_of(results)]
-    meeting = site.instruction.spelling
-    return Collective(meeting, site.reader(members, "u32"), inputs, outputs, exchange)
+    key = site.instruction.spelling
+    return Collective(key, site.reader(members, "u32"), inputs, outputs, exchange)
 
 
 def _from_lanes(value: Lanes, source: Lanes, threads: int) -> Lanes:
@@ -44,10 +44,12 @@ def _from_lanes(value: Lanes, source: Lanes, threads: int) -> Lanes:
 
 
 @decoder("shfl.sync", "b32", optional="up down bfly idx")
-def shuffle(site: Site) -> Collective:
+def shuffle(site: InstructionSite) -> Collective:
     mode = site.choice("up", "down", "bfly", "idx")
 
-    def exchange(batch: Batch, met: Mask, members: Lanes, inputs: list[Marked]) -> list[Marked]:
+    def exchange(
+        batch: BlockBatch, met: Mask, members: Lanes, inputs: list[Marked]
+    ) -> list[Marked]:
         (value, mark), (amount, amount_mark), (control, _) = inputs
         lane = special_register(batch, "%laneid").view(np.int32)
         amount, segment = amount & 31, control >> 8 & 31
@@ -80,22 +82,24 @@ def _peers(met: Mask, members: Lanes) -> Mask:
     return (members & warp_bits(met))[..., None] & LANE_BITS != 0
 
 
-def _seen_by_all(batch: Batch, value: Lanes) -> Lanes:
+def _seen_by_all(batch: BlockBatch, value: Lanes) -> Lanes:
     """[block, thread, lane]: the value in that lane of the thread's warp."""
     return by_warp(widen(value, batch.threads)).repeat(WARP_SIZE, axis=1)
 
 
-def _pooled_mark(batch: Batch, met: Mask, members: Lanes, mark: Lanes | None) -> Lanes | None:
+def _pooled_mark(batch: BlockBatch, met: Mask, members: Lanes, mark: Lanes | None) -> Lanes | None:
     if mark is None:
         return None
     return (_seen_by_all(batch, mark) * _peers(met, members)).max(axis=2)
 
 
 @decoder("vote.sync", "pred b32", optional="all any uni ballot")
-def vote(site: Site) -> Collective:
+def vote(site: InstructionSite) -> Collective:
     mode = site.choice("all", "any", "uni", "ballot")
 
-    def exchange(batch: Batch, met: Mask, members: Lanes, inputs: list[Marked]) -> list[Marked]:
+    def exchange(
+        batch: BlockBatch, met: Mask, members: Lanes, inputs: list[Marked]
+    ) -> list[Marked]:
         ((predicate, mark),) = inputs
         ballot, voters = warp_bits(met & predicate) & members, warp_bits(met) & members
         everyone, anyone = ballot == voters, ballot != 0
@@ -106,8 +110,10 @@ def vote(site: Site) -> Collective:
 
 
 @decoder("match.any.sync match.all.sync", "b32 b64")
-def match(site: Site) -> Collective:
-    def exchange(batch: Batch, met: Mask, members: Lanes, inputs: list[Marked]) -> list[Marked]:
+def match(site: InstructionSite) -> Collective:
+    def exchange(
+        batch: BlockBatch, met: Mask, members: Lanes, inputs: list[Marked]
+    ) -> list[Marked]:
         ((value, mark),) = inputs
         alike = _peers(met, members) & (_seen_by_all(batch, value) == value[..., None])
         lanes = np.packbits(alike, axis=2, bitorder="little").view(np.uint32)[..., 0]
@@ -121,10 +127,12 @@ def match(site: Site) -> Collective:
 
 
 @decoder("redux.sync", "u32 s32 b32", optional=" ".join(_REDUCTIONS))
-def reduce_across_warp(site: Site) -> Collective:
+def reduce_across_warp(site: InstructionSite) -> Collective:
     name = site.choice(*_REDUCTIONS)
 
-    def exchange(batch: Batch, met: Mask, members: Lanes, inputs: list[Marked]) -> list[Marked]:
+    def exchange(
+        batch: BlockBatch, met: Mask, members: Lanes, inputs: list[Marked]
+    ) -> list[Marked]:
         ((value, mark),) = inputs
         # A lane that takes no part contributes something that changes nothing.
         neutral = np.zeros_like(value) if name in ("add", "xor") else value
@@ -136,10 +144,10 @@ def reduce_across_warp(site: Site) -> Collective:
 
 
 @decoder("elect.sync")
-def elect(site: Site) -> Collective:
+def elect(site: InstructionSite) -> Collective:
     """PTX promises only the same leader each time. This is the lowest lane."""
 
-    def exchange(batch: Batch, met: Mask, members: Lanes, _: list[Marked]) -> list[Marked]:
+    def exchange(batch: BlockBatch, met: Mask, members: Lanes, _: list[Marked]) -> list[Marked]:
         leader = _peers(met, members).argmax(axis=2).astype(np.uint32)
         return [(leader, None), (leader == special_register(batch, "%laneid"), None)]
 
@@ -147,6 +155,6 @@ def elect(site: Site) -> Collective:
 
 
 @decoder("activemask", "b32")
-def active_mask(site: Site) -> Step:
+def active_mask(site: InstructionSite) -> Step:
     write = site.writer(site.operands[0])
     return lambda frame: write(frame, warp_bits(frame.mask), None)

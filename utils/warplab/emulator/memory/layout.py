@@ -136,8 +136,8 @@ class Layout:
             raise UnsupportedError(f"the emulator does not know the name {name}.")
         return self._addresses[name]
 
-    def depot_shift(self, function: Function, offset: int, depth: int) -> int:
-        """From a function's depot to the window of the array that is `offset` bytes into it."""
+    def stack_shift(self, function: Function, offset: int, depth: int) -> int:
+        """From a stack frame to the window of the array that is `offset` bytes into it."""
         for number, array in enumerate(self._local_arrays):
             if array.function is function and 0 <= offset - array.start < array.size:
                 window = _FIRST_ARRAY_WINDOW + number * _WINDOWS_PER_ARRAY + depth

@@ -1,10 +1,10 @@
-"""Which of a launch's arrays a kernel can write, and which it is steered by."""
+"""Which of a launch's arrays a kernel can write, and which decide its branches and addresses."""
 
 from collections.abc import Collection
 from functools import lru_cache
 
 from warplab.emulator.analysis.dependence import feeding
-from warplab.emulator.analysis.slicing import steered_by
+from warplab.emulator.analysis.slicing import control_dependencies
 from warplab.emulator.launch import Launch
 from warplab.emulator.memory.regions import window_of
 from warplab.ptx.effects import MEMORY_WRITES, read_by, written_by
@@ -29,12 +29,12 @@ def writable_windows(launch: Launch) -> frozenset[int]:
     return written.intersection(map(window_of, launch.arrays))
 
 
-def steering_windows(launch: Launch) -> frozenset[int]:
+def control_windows(launch: Launch) -> frozenset[int]:
     """The arrays whose values decide the kernel's addresses or branches."""
     kernel = launch.module.functions[launch.entry]
     if len(launch.module.reachable_from(launch.entry)) > 1:
         return _windows(launch, {parameter.name for parameter in kernel.parameters})
-    return _windows(launch, _steering_addresses(kernel))
+    return _windows(launch, _control_addresses(kernel))
 
 
 def _windows(launch: Launch, names: Collection[str]) -> frozenset[int]:
@@ -49,16 +49,16 @@ def _windows(launch: Launch, names: Collection[str]) -> frozenset[int]:
 
 
 @lru_cache(maxsize=256)
-def _steering_addresses(kernel: Function) -> frozenset[str]:
-    """The names from which the address of any load that steers is computed."""
-    steering, from_outside = steered_by(kernel)
+def _control_addresses(kernel: Function) -> frozenset[str]:
+    """The names behind the address of any load that decides a branch or another address."""
+    controlling, from_outside = control_dependencies(kernel)
     copied: list[str] = []
     if any(i.opcode in ("ld", "atom") and i.space != "global" for i in from_outside):
         # What comes out of shared or local memory may be anything that went in.
         stores = (i for i in kernel.body if i.opcode in MEMORY_WRITES and i.space != "global")
-        steering |= feeding(kernel, (name for store in stores for name in read_by(store)))
+        controlling |= feeding(kernel, (name for store in stores for name in read_by(store)))
         copied = [n for i in kernel.body if i.opcode == "cp" for n in read_by(i)]
-    loads = (i for i in kernel.body if steering.intersection(written_by(i)))
+    loads = (i for i in kernel.body if controlling.intersection(written_by(i)))
     addresses = (o for i in loads if i.space in (None, "global") for o in i.addresses)
     names = [name for address in addresses for name in names_in(address)]
     return feeding(kernel, names + copied)

@@ -9,23 +9,23 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from warplab.emulator.analysis.dependence import reads_flag, steering_branches
+from warplab.emulator.analysis.dependence import branch_inputs, reads_flag
 from warplab.emulator.analysis.slicing import control_slice
 from warplab.emulator.analysis.uneven_loops import loops_follow_data, may_hide_long_blocks
 from warplab.emulator.counters.coalescing import SECTOR_BYTES
-from warplab.emulator.counters.counts import BatchCounter, Tally, Target, Traffic
+from warplab.emulator.counters.counts import BatchCounter, Counts, Target, Traffic
 from warplab.emulator.jit import cached_njit
 from warplab.emulator.lanes import Lanes, Mask, any_lane, count_lanes
 from warplab.emulator.launch import Launch
 from warplab.emulator.memory.layout import Layout
 from warplab.emulator.memory.regions import DeviceMemory, Region
-from warplab.emulator.sampling import MAX_CENSUS_BLOCKS, Floats, Numbers, Paths
+from warplab.emulator.sampling import MAX_PILOT_BLOCKS, Floats, Numbers, Paths
 from warplab.emulator.scheduler.scheduler import Scheduler
 from warplab.emulator.scheduler.watchdog import (
     SECONDS_PER_INSTRUCTION,
     SECONDS_PER_THREAD_INSTRUCTION,
 )
-from warplab.emulator.state.frames import Batch, Run
+from warplab.emulator.state.frames import BlockBatch, LaunchState
 from warplab.errors import KernelError
 from warplab.ptx.effects import written_by
 from warplab.ptx.flow import Block
@@ -33,14 +33,14 @@ from warplab.ptx.program import Function, Instruction
 
 OPENING_INSTRUCTIONS = 600
 NOTED_ACCESSES = 12
-"""For each array, in a survey of what blocks share."""
-CENSUS_SECONDS = 2
+"""For each array, in a pilot run of what blocks share."""
+PILOT_SECONDS = 2
 """By the watchdog's fixed rates, so that a sample is the same on every machine."""
 SEARCH_SECONDS = 10
 """For following every block, where data decide how long each is."""
 STRAGGLERS, STRAGGLING_INSTRUCTIONS = 1 / 8, 400
 """If at most this share of a batch runs on for so long, it is cheaper to follow those apart."""
-MAX_SURVEY_SECONDS = 10
+MAX_BATCH_SECONDS = 10
 INSTRUCTIONS_PER_NEW_MASK = 3
 
 
@@ -48,12 +48,12 @@ class _Enough(Exception):
     pass
 
 
-class _Paths(BatchCounter):
+class _PathCounter(BatchCounter):
     """Counts each basic block's warps, threads and splits, for each block of the grid apart."""
 
     def __init__(self, numbers: Numbers, limit: float = np.inf) -> None:
-        super().__init__(Tally(counts_traffic=False), numbers, np.ones(len(numbers)))
-        self.counts: dict[Block, Lanes] = defaultdict(lambda: np.zeros((3, len(numbers))))
+        super().__init__(Counts(includes_traffic=False), numbers, np.ones(len(numbers)))
+        self.runs: dict[Block, Lanes] = defaultdict(lambda: np.zeros((3, len(numbers))))
         self.depths = np.zeros(len(numbers))
         self.instructions = self.masks = self._straggling = 0
         self.stragglers: Mask | None = None
@@ -75,7 +75,7 @@ class _Paths(BatchCounter):
             self.masks += 1
         _, counts, running, are_few = self._latest
         length = len(block.instructions) + 1
-        self.counts[block][:2] += counts * self.times
+        self.runs[block][:2] += counts * self.times
         self.depths += length * self.times * running
         self.instructions += length
         if self.instructions > self._limit:
@@ -86,14 +86,14 @@ class _Paths(BatchCounter):
             raise _Enough
 
     def branch(self, block: Block, taken: Mask, not_taken: Mask) -> None:
-        self.counts[block][2] += (any_lane(taken) & any_lane(not_taken)).sum(axis=1)
+        self.runs[block][2] += (any_lane(taken) & any_lane(not_taken)).sum(axis=1)
 
 
 class GlobalAccesses(BatchCounter):
     """Counts nothing, and gives `note` each access to global memory, with a row for each block."""
 
     def __init__(self, numbers: Numbers) -> None:
-        super().__init__(Tally(), numbers, np.ones(len(numbers)))
+        super().__init__(Counts(), numbers, np.ones(len(numbers)))
         self._traffic = Traffic()
 
     def block(self, block: Block, mask: Mask) -> None:
@@ -136,7 +136,7 @@ class _FirstAccesses(GlobalAccesses):
 Counter = TypeVar("Counter", bound=BatchCounter)
 
 
-def _survey(
+def _pilot_run(
     launch: Launch, memory: DeviceMemory, numbers: Numbers, counter: Callable[[Numbers], Counter]
 ) -> Iterator[Counter]:
     for first in range(0, len(numbers), launch.blocks_per_batch):
@@ -144,35 +144,35 @@ def _survey(
         observer = counter(some)
         # The run that counts reports any fault.
         with memory.scratch(), np.errstate(all="ignore"), suppress(_Enough, KernelError):
-            run = Run(
-                launch, memory, Layout(launch, memory), some, MAX_SURVEY_SECONDS, is_sample=True
+            run = LaunchState(
+                launch, memory, Layout(launch, memory), some, MAX_BATCH_SECONDS, is_sample=True
             )
-            batch = Batch(run, 0, len(some), observer.weights)
+            batch = BlockBatch(run, 0, len(some), observer.weights)
             batch.counter = observer
             Scheduler(batch).run()
         yield observer
 
 
-class Census:
-    """The surveys that a sample is chosen by."""
+class PathCounts:
+    """Counts the paths that blocks take, in the pilot runs that a sample is chosen by."""
 
     def __init__(self, launch: Launch, memory: DeviceMemory) -> None:
         branches = control_slice(launch.module, launch.entry)
         self._launch = replace(launch, module=branches or launch.module)
         self._memory, self._is_whole = memory, branches is None
-        self._are_linked = blocks_steer_each_other(launch.module.functions[launch.entry])
+        self._are_linked = blocks_depend_on_each_other(launch.module.functions[launch.entry])
         self._functions = self._launch.module.reachable_from(launch.entry)
-        self._latest: list[_Paths] = []
+        self._latest: list[_PathCounter] = []
         self.affordable_blocks = 0
         self.may_lack_long_blocks = False
 
-    def _follow(self, numbers: Numbers, limit: float = np.inf) -> Iterator[_Paths]:
+    def _follow(self, numbers: Numbers, limit: float = np.inf) -> Iterator[_PathCounter]:
         """Batches that have every block once, in any order."""
         pending = [numbers]
         while pending:
             few, others = [], []
-            for batch in _survey(
-                self._launch, self._memory, pending.pop(), lambda some: _Paths(some, limit)
+            for batch in _pilot_run(
+                self._launch, self._memory, pending.pop(), lambda some: _PathCounter(some, limit)
             ):
                 if batch.stragglers is None:
                     yield batch
@@ -181,7 +181,7 @@ class Census:
                     others.append(batch.numbers[~batch.stragglers])
             pending += [np.concatenate(few), np.concatenate(others)] if few else []
 
-    def _seconds(self, batch: _Paths) -> float:
+    def _seconds(self, batch: _PathCounter) -> float:
         """For each of its blocks, in a full batch."""
         launch = self._launch
         # Branches that all threads take alike are worked out once for the whole batch.
@@ -196,16 +196,16 @@ class Census:
     def paths(self, numbers: Numbers) -> Paths:
         self._latest = list(self._follow(numbers))
         seconds = max(1e-9, *map(self._seconds, self._latest))
-        self.affordable_blocks = int(min(MAX_CENSUS_BLOCKS, CENSUS_SECONDS / seconds))
+        self.affordable_blocks = int(min(MAX_PILOT_BLOCKS, PILOT_SECONDS / seconds))
         return _in_order(numbers, self._latest)
 
     def all_depths(self) -> Floats | None:
-        seen = {block for batch in self._latest for block in batch.counts}
+        seen = {block for batch in self._latest for block in batch.runs}
         # Blocks that wait for each other cannot be followed apart.
         if self._are_linked or not any(may_hide_long_blocks(f, seen) for f in self._functions):
             return None
         follows_data = any(map(loops_follow_data, self._functions))
-        allowed, blocks = SEARCH_SECONDS if follows_data else CENSUS_SECONDS, self._launch.blocks
+        allowed, blocks = SEARCH_SECONDS if follows_data else PILOT_SECONDS, self._launch.blocks
         typical = max(self._latest, key=lambda batch: len(batch.numbers))
         if blocks * self._seconds(typical) <= allowed:
             depths, spent = np.zeros(blocks), 0.0
@@ -219,10 +219,10 @@ class Census:
         return None
 
 
-def _in_order(numbers: Numbers, batches: list[_Paths]) -> Paths:
-    blocks = list(dict.fromkeys(block for batch in batches for block in batch.counts))
+def _in_order(numbers: Numbers, batches: list[_PathCounter]) -> Paths:
+    blocks = list(dict.fromkeys(block for batch in batches for block in batch.runs))
     # A block costs something however soon it leaves.
-    rows = [np.vstack([b.weights, *(b.counts[block] for block in blocks)]).T for b in batches]
+    rows = [np.vstack([b.weights, *(b.runs[block] for block in blocks)]).T for b in batches]
     followed = np.concatenate([batch.numbers for batch in batches])
     order = np.argsort(followed)
     places = order[np.searchsorted(followed, numbers, sorter=order)]
@@ -230,7 +230,7 @@ def _in_order(numbers: Numbers, batches: list[_Paths]) -> Paths:
 
 
 @lru_cache(maxsize=256)
-def blocks_steer_each_other(kernel: Function) -> bool:
+def blocks_depend_on_each_other(kernel: Function) -> bool:
     """Whether a branch hangs on a global atomic's result or flag, as in a queue or a look-back."""
 
     def hears_others(instruction: Instruction) -> bool:
@@ -239,8 +239,8 @@ def blocks_steer_each_other(kernel: Function) -> bool:
         is_ordered = not {"relaxed", "acquire"}.isdisjoint(instruction.modifiers)
         return instruction.opcode == "atom" or (instruction.opcode == "ld" and is_ordered)
 
-    steering = steering_branches(kernel)
-    feeders = (i for i in kernel.body if steering.intersection(written_by(i)))
+    controlling = branch_inputs(kernel)
+    feeders = (i for i in kernel.body if controlling.intersection(written_by(i)))
     return any(i.space in (None, "global") and hears_others(i) for i in feeders)
 
 
@@ -263,7 +263,7 @@ class Sharing(NamedTuple):
     """The share of a wave's sectors that the wave before did not use."""
 
 
-def survey_sharing(
+def find_sharing(
     launch: Launch, memory: DeviceMemory, wave: int, wanted: Collection[Target]
 ) -> dict[Target, Sharing]:
     """For each array, going by the first accesses of two waves from within the grid."""
@@ -274,7 +274,7 @@ def survey_sharing(
     first = 1
     for turn in range(1 + (launch.blocks >= 2 * wave)):
         numbers = start + turn * wave + np.arange(wave)
-        for batch in _survey(launch, memory, numbers, lambda some: _FirstAccesses(some, wanted)):
+        for batch in _pilot_run(launch, memory, numbers, lambda some: _FirstAccesses(some, wanted)):
             for target, noted in batch.offsets.items():
                 if target not in stamps:
                     stamps[target] = np.zeros(target.size // SECTOR_BYTES + 1, np.uint16)

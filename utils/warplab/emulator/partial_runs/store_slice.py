@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import lru_cache
 
 from warplab.emulator.analysis.dependence import feeding
-from warplab.emulator.analysis.slicing import steering_inputs
-from warplab.emulator.partial_runs.pilot_runs import blocks_steer_each_other
+from warplab.emulator.analysis.slicing import control_inputs
+from warplab.emulator.partial_runs.pilot_runs import blocks_depend_on_each_other
 from warplab.ptx.control_dependence import ControlDependence
 from warplab.ptx.effects import HAVE_HIDDEN_INPUTS, MEMORY_WRITES, read_by, written_by
 from warplab.ptx.flow import Block, basic_blocks
@@ -35,7 +35,9 @@ def _needs_more_than_arguments(kernel: Function, instruction: Instruction) -> bo
 def store_slice(module: Module, entry: str) -> Module | None:
     """Its stores write meaningless values. None if data or other blocks decide where they go."""
     kernel, *callees = module.reachable_from(entry)
-    if blocks_steer_each_other(kernel) or any(writes_global(i) for f in callees for i in f.body):
+    if blocks_depend_on_each_other(kernel) or any(
+        writes_global(i) for f in callees for i in f.body
+    ):
         return None
     blocks = basic_blocks(kernel)
     dependence = ControlDependence(blocks)
@@ -43,7 +45,7 @@ def store_slice(module: Module, entry: str) -> Module | None:
         return None
 
     stores = set(filter(writes_global, kernel.body))
-    needed = frozenset(name for store in stores for name in steering_inputs(store))
+    needed = frozenset(name for store in stores for name in control_inputs(store))
     branches: set[Block] = set()
     while True:
         needed = feeding(kernel, needed)

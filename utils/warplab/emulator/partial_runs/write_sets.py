@@ -15,7 +15,7 @@ from warplab.emulator.partial_runs.pilot_runs import GlobalAccesses
 from warplab.emulator.partial_runs.store_slice import store_slice
 from warplab.emulator.sampling import Numbers
 from warplab.emulator.scheduler.scheduler import Scheduler
-from warplab.emulator.state.frames import Batch, Run
+from warplab.emulator.state.frames import BlockBatch, LaunchState
 
 ByteMasks = dict[int, NDArray[np.bool_]]
 """For each allocation, by its address: a flag for every byte."""
@@ -38,14 +38,14 @@ class _Observer(GlobalAccesses):
 def _observe(
     launch: Launch, memory: DeviceMemory, numbers: Numbers, max_seconds: float, listener: Listener
 ) -> None:
-    run = Run(launch, memory, Layout(launch, memory), numbers, max_seconds, is_sample=True)
+    run = LaunchState(launch, memory, Layout(launch, memory), numbers, max_seconds, is_sample=True)
     with np.errstate(all="ignore"):
         for first in range(0, len(numbers), launch.blocks_per_batch):
             observer = _Observer(numbers[first : first + launch.blocks_per_batch], listener)
-            batch = Batch(run, first, len(observer.weights), observer.weights)
+            batch = BlockBatch(run, first, len(observer.weights), observer.weights)
             batch.counter = observer
             scheduler = Scheduler(batch)
-            scheduler.fast_forward = None  # it would leave accesses out
+            scheduler.loop_skipper = None  # it would leave accesses out
             scheduler.run()
 
 

@@ -5,20 +5,20 @@ from collections.abc import Iterable
 import numpy as np
 
 from warplab.emulator.lanes import Mask, first_of
-from warplab.emulator.registry import Gate
-from warplab.emulator.scheduler.thread_groups import Group
-from warplab.emulator.state.frames import Batch
+from warplab.emulator.registry import BarrierWait
+from warplab.emulator.scheduler.thread_groups import ThreadGroup
+from warplab.emulator.state.frames import BlockBatch
 from warplab.errors import BarrierError
 
 _SHOWN = 2
 
 
-def gate_of(group: Group) -> Gate:
-    assert group.code.gate is not None
-    return group.code.gate
+def wait_of(group: ThreadGroup) -> BarrierWait:
+    assert group.code.wait is not None
+    return group.code.wait
 
 
-def lacking(group: Group, elsewhere: Iterable[Group]) -> Mask:
+def lacking(group: ThreadGroup, elsewhere: Iterable[ThreadGroup]) -> Mask:
     """The threads of `group` whose matrix instructions need a thread that is `elsewhere`."""
     size, absent = group.code.lanes_together, np.zeros_like(group.mask)
     for other in elsewhere:
@@ -27,7 +27,9 @@ def lacking(group: Group, elsewhere: Iterable[Group]) -> Mask:
     return np.asarray(group.mask & units.repeat(size, axis=1)[:, : absent.shape[1]])
 
 
-def deadlock(batch: Batch, blocked: Iterable[Group], waiting: Iterable[Group]) -> BarrierError:
+def deadlock(
+    batch: BlockBatch, blocked: Iterable[ThreadGroup], waiting: Iterable[ThreadGroup]
+) -> BarrierError:
     """`waiting` are at collectives, for threads that are `blocked`."""
     blocked = sorted(blocked, key=lambda group: group.position)
     block = min(first_of(group.mask)[0] for group in blocked)
@@ -39,10 +41,10 @@ def deadlock(batch: Batch, blocked: Iterable[Group], waiting: Iterable[Group]) -
         who = batch.run.launch.thread_name(int(threads[0]))
         who += f" and {len(threads) - 1} more" * (len(threads) > 1)
         lines, advice, has_begun = f"  {who}  at {batch.quote(group.code.last)}\n", "", False
-        if group.code.gate:
+        if group.code.wait:
             frame = group.activation.frame
             frame.mask = group.mask
-            state, advice, has_begun = group.code.gate.describe(frame, (block, int(threads[0])))
+            state, advice, has_begun = group.code.wait.describe(frame, (block, int(threads[0])))
             lines += f"    {state}\n"
         found.append((lines, advice, has_begun))
     # A phase that has begun and cannot end is the likeliest cause.

@@ -4,8 +4,8 @@ import numpy as np
 
 from warplab.emulator.lanes import Mask, expand, first_of
 from warplab.emulator.memory.layout import MAX_CALL_DEPTH
-from warplab.emulator.scheduler.decode import routine, unsupported
-from warplab.emulator.scheduler.thread_groups import Activation, Group
+from warplab.emulator.scheduler.decode import decode_function, unsupported
+from warplab.emulator.scheduler.thread_groups import Activation, ThreadGroup
 from warplab.emulator.state.frames import Frame
 from warplab.emulator.state.uninitialized import require_set
 from warplab.emulator.system_calls.table import SYSTEM_CALLS
@@ -14,7 +14,7 @@ from warplab.ptx.effects import call_parts
 from warplab.ptx.program import Function, Variable
 
 
-def enter(group: Group) -> list[Group]:
+def enter(group: ThreadGroup) -> list[ThreadGroup]:
     """The groups that start a callee. None do for a call that the driver would serve."""
     caller, instruction = group.activation, group.code.last
     assert instruction is not None
@@ -51,7 +51,7 @@ def enter(group: Group) -> list[Group]:
         callee = _activation(group, function)
         for name, parameter in zip(arguments, function.parameters, strict=True):
             _copy(frame, name, callee.frame, parameter.name, parameter, mask)
-        started.append(Group(callee, callee.codes[0], mask))
+        started.append(ThreadGroup(callee, callee.codes[0], mask))
     return started
 
 
@@ -64,23 +64,25 @@ def _fits(callee: Function | None, frame: Frame, arguments: list[str], results: 
     return given == [[v.size for v in part] for part in (callee.parameters, callee.results)]
 
 
-def _activation(group: Group, function: Function) -> Activation:
+def _activation(group: ThreadGroup, function: Function) -> Activation:
     caller, frame = group.activation, group.activation.frame
     path = (*group.position, frame.batch.run.layout.functions.index(function))
     if path not in caller.callees:
         inner = Frame(frame.batch, function, group.mask, frame.depth + 1)
-        caller.callees[path] = Activation(inner, routine(function), path, caller, group.code)
+        caller.callees[path] = Activation(
+            inner, decode_function(function), path, caller, group.code
+        )
     return caller.callees[path]
 
 
-def leave(group: Group) -> Group:
+def leave(group: ThreadGroup) -> ThreadGroup:
     """Hand the results back. The group that is returned stands at the call."""
     callee = group.activation
     assert callee.caller and callee.call and callee.call.last
     names, _, _ = call_parts(callee.call.last)
     for name, result in zip(names, callee.frame.function.results, strict=True):
         _copy(callee.frame, result.name, callee.caller.frame, name, result, group.mask)
-    return Group(callee.caller, callee.call, group.mask)
+    return ThreadGroup(callee.caller, callee.call, group.mask)
 
 
 def _copy(

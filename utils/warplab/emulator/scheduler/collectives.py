@@ -13,8 +13,8 @@ from warplab.emulator.lanes import (
     widen,
 )
 from warplab.emulator.registry import Collective, Marked
-from warplab.emulator.scheduler.thread_groups import Group
-from warplab.emulator.state.frames import Batch
+from warplab.emulator.scheduler.thread_groups import ThreadGroup
+from warplab.emulator.state.frames import BlockBatch
 from warplab.emulator.state.uninitialized import require_set
 from warplab.errors import BarrierError
 from warplab.hardware import WARP_SIZE
@@ -22,12 +22,12 @@ from warplab.hardware import WARP_SIZE
 _NO_MARK = np.zeros((1, 1), np.uint8)
 
 
-def collective_of(group: Group) -> Collective:
+def collective_of(group: ThreadGroup) -> Collective:
     assert group.code.collective is not None
     return group.code.collective
 
 
-def _merged(groups: list[Group], values: list[Lanes]) -> Lanes:
+def _merged(groups: list[ThreadGroup], values: list[Lanes]) -> Lanes:
     """Each thread's value, from the instruction at which it waits."""
     merged = values[0]
     for group, value in zip(groups[1:], values[1:], strict=True):
@@ -35,8 +35,8 @@ def _merged(groups: list[Group], values: list[Lanes]) -> Lanes:
     return merged
 
 
-def who_has_met(batch: Batch, groups: list[Group]) -> tuple[Mask, Lanes]:
-    """Of groups at the same meeting: the threads that can go on, and the lanes that they name."""
+def who_has_met(batch: BlockBatch, groups: list[ThreadGroup]) -> tuple[Mask, Lanes]:
+    """Of groups with the same key: the threads that can go on, and the lanes that they name."""
     present = groups[0].mask
     for group in groups[1:]:
         present = present | group.mask
@@ -58,7 +58,7 @@ def who_has_met(batch: Batch, groups: list[Group]) -> tuple[Mask, Lanes]:
     return present & (members & warp_bits(batch.alive) & ~agreeing == 0), members
 
 
-def _members(batch: Batch, group: Group) -> Lanes:
+def _members(batch: BlockBatch, group: ThreadGroup) -> Lanes:
     read, frame, instruction = collective_of(group).members, group.activation.frame, group.code.last
     assert read is not None and instruction is not None
     members = read(frame)
@@ -79,7 +79,7 @@ def _members(batch: Batch, group: Group) -> Lanes:
     return members
 
 
-def inputs_of(groups: list[Group]) -> list[Marked]:
+def inputs_of(groups: list[ThreadGroup]) -> list[Marked]:
     inputs: list[Marked] = []
     frames = [group.activation.frame for group in groups]
     for sites in zip(*(collective_of(group).inputs for group in groups), strict=True):
@@ -92,7 +92,7 @@ def inputs_of(groups: list[Group]) -> list[Marked]:
     return inputs
 
 
-def deadlock(batch: Batch, waiting: list[Group]) -> BarrierError:
+def deadlock(batch: BlockBatch, waiting: list[ThreadGroup]) -> BarrierError:
     block = min(first_of(group.mask)[0] for group in waiting)
     rows = []
     for group in sorted(waiting, key=lambda group: group.position):

@@ -7,7 +7,7 @@ then the emulator's time grows only as the threads do. `retries` has a quicker w
 
 from functools import lru_cache
 
-from warplab.emulator.state.frames import Run
+from warplab.emulator.state.frames import LaunchState
 from warplab.ptx.flow import basic_blocks
 from warplab.ptx.program import Function
 
@@ -32,10 +32,10 @@ def _may_retry(function: Function) -> bool:
 class BatchSize:
     """`blocks` is for the next batch. It depends on counts alone, so every run is the same."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: LaunchState) -> None:
         self.blocks = self._largest = run.launch.blocks_per_batch
         # Each failed attempt costs time on a GPU, so a run that counts keeps them all.
-        self._adapts = not run.tally and any(map(_may_retry, run.layout.functions))
+        self._adapts = not run.counts and any(map(_may_retry, run.layout.functions))
         self._earlier: tuple[int, int] | None = None
         if self._adapts:
             self.blocks = min(FIRST_BLOCKS, self._largest)

@@ -7,8 +7,8 @@ import warplab.emulator.instructions  # noqa: F401  (fills the registry)
 from warplab.emulator.checks.uninitialized_bits import following_bits
 from warplab.emulator.checks.wgmma_registers import watching_accumulators
 from warplab.emulator.happens_before.vector_clocks import WARPGROUP
-from warplab.emulator.operands import NotEmulated, Site
-from warplab.emulator.registry import Collective, Gate, Step, decode
+from warplab.emulator.operands import InstructionSite, NotEmulated
+from warplab.emulator.registry import BarrierWait, Collective, Step, decode
 from warplab.emulator.state.frames import Frame
 from warplab.errors import UnsupportedError
 from warplab.hardware import WARP_SIZE
@@ -20,14 +20,14 @@ _POLLING_LOADS = {"volatile", "relaxed", "acquire"}
 
 
 @dataclass(eq=False)
-class Code:
+class DecodedBlock:
     block: Block
     steps: list[tuple[Step, list[str]]]
     """Each with the registers that are dead after it."""
     last: Instruction | None = None
     """The jump, call, return or collective that ends the block."""
     collective: Collective | None = None
-    gate: Gate | None = None
+    wait: BarrierWait | None = None
     lanes_together: int = 0
     """How many neighbouring threads must run it at once, for its matrix instructions."""
     polls: bool = False
@@ -35,7 +35,7 @@ class Code:
 
 
 @lru_cache(maxsize=256)
-def routine(function: Function) -> list[Code]:
+def decode_function(function: Function) -> list[DecodedBlock]:
     blocks = basic_blocks(function)
     polling = {b.loops[-1] for b in blocks if b.loops and any(map(_may_poll, b.instructions))}
     codes = [_decode_block(function, block) for block in blocks]
@@ -50,8 +50,8 @@ def _may_poll(instruction: Instruction) -> bool:
     return instruction.opcode in ("atom", "nanosleep", "call")
 
 
-def _decode_block(function: Function, block: Block) -> Code:
-    code, live = Code(block, []), set(block.live_out)
+def _decode_block(function: Function, block: Block) -> DecodedBlock:
+    code, live = DecodedBlock(block, []), set(block.live_out)
     for instruction in reversed(block.instructions):
         reads, writes = read_by(instruction), written_by(instruction)
         dead = list(function.registers.keys() & {*reads, *writes} - live)
@@ -59,15 +59,15 @@ def _decode_block(function: Function, block: Block) -> Code:
         if instruction.opcode in (*JUMPS, *LEAVES, "call"):
             code.last = instruction
             continue
-        site = Site(instruction, function)
+        site = InstructionSite(instruction, function)
         try:
             decoded = decode(site)
         except NotEmulated as missing:
             decoded = _refusal(instruction, str(missing))
         if isinstance(decoded, Collective):
             code.last, code.collective = instruction, decoded
-        elif isinstance(decoded, Gate):
-            code.last, code.gate = instruction, decoded
+        elif isinstance(decoded, BarrierWait):
+            code.last, code.wait = instruction, decoded
         else:
             code.steps.append((watching_accumulators(site, following_bits(site, decoded)), dead))
     code.steps.reverse()

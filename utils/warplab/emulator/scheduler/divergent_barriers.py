@@ -12,8 +12,8 @@ import numpy as np
 
 from warplab.emulator.lanes import LANE_BITS, Mask, by_warp, first_of
 from warplab.emulator.scheduler.collectives import collective_of
-from warplab.emulator.scheduler.thread_groups import Group
-from warplab.emulator.state.frames import Batch
+from warplab.emulator.scheduler.thread_groups import ThreadGroup
+from warplab.emulator.state.frames import BlockBatch
 from warplab.errors import BarrierError
 from warplab.ptx.effects import MEMORY_WRITES
 from warplab.ptx.flow import Block
@@ -32,7 +32,7 @@ def _after(start: Block) -> frozenset[Block]:
     return frozenset(found)
 
 
-def _awaited(waiting: Group) -> Mask:
+def _awaited(waiting: ThreadGroup) -> Mask:
     if (read_members := collective_of(waiting).members) is None:
         return np.asarray(waiting.mask.any(axis=1, keepdims=True))
     members = by_warp(read_members(waiting.activation.frame) * waiting.mask)
@@ -53,14 +53,16 @@ def _follows_return(write: Instruction, function: Function, source: Source) -> b
     return not text or any(re.search(r"\breturn\b", line) for line in text)
 
 
-def check_bypass(batch: Batch, running: Group, everyone_waiting: Iterable[Group]) -> None:
+def check_skipped_barrier(
+    batch: BlockBatch, running: ThreadGroup, everyone_waiting: Iterable[ThreadGroup]
+) -> None:
     here, source = running.code.block, batch.run.launch.source
     writes = (i for i in here.instructions if _is_write(i) and source.line_of(i))
     if (write := next(writes, None)) is None:
         return
     for waiting in everyone_waiting:
-        there, meeting = waiting.code.block, waiting.code.last
-        if waiting.activation is not running.activation or meeting is None:
+        there, barrier = waiting.code.block, waiting.code.last
+        if waiting.activation is not running.activation or barrier is None:
             continue
         if here not in _after(there) or there in _after(here):
             continue
@@ -73,6 +75,6 @@ def check_bypass(batch: Batch, running: Group, everyone_waiting: Iterable[Group]
                 advice = "Let the whole warp make the call, or name only the lanes that do."
             raise BarrierError(
                 f"{batch.thread_name(first_of(missed))} skips {what}\n"
-                f"  the others wait at  {batch.quote(meeting)}\n"
+                f"  the others wait at  {batch.quote(barrier)}\n"
                 f"  it goes on to       {batch.quote(write)}\n{advice}"
             )

@@ -9,11 +9,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from warplab.emulator.analysis.slicing import steered_by
+from warplab.emulator.analysis.slicing import control_dependencies
 from warplab.emulator.lanes import DTYPES, Lanes, Mask, uniform
 from warplab.emulator.registry import Step
-from warplab.emulator.scheduler.decode import Code, routine
-from warplab.emulator.state.frames import Batch, Frame
+from warplab.emulator.scheduler.decode import DecodedBlock, decode_function
+from warplab.emulator.state.frames import BlockBatch, Frame
 from warplab.ptx.effects import is_warpgroup_product, read_by, written_by
 from warplab.ptx.program import Function
 
@@ -31,14 +31,18 @@ INSTRUCTIONS_PER_BULK_COPY = 128
 
 
 @lru_cache(maxsize=64)
-def _skeletons(kernel: Function) -> dict[Code, Steps]:
-    needed, from_outside = steered_by(kernel)
+def _skeletons(kernel: Function) -> dict[DecodedBlock, Steps]:
+    needed, from_outside = control_dependencies(kernel)
     if from_outside:
         return {}
-    return {code: _skeleton(kernel, code, needed) for code in routine(kernel) if code.block.loops}
+    return {
+        code: _skeleton(kernel, code, needed)
+        for code in decode_function(kernel)
+        if code.block.loops
+    }
 
 
-def _skeleton(kernel: Function, code: Code, needed: frozenset[str]) -> Steps:
+def _skeleton(kernel: Function, code: DecodedBlock, needed: frozenset[str]) -> Steps:
     live = code.block.live_out.union(read_by(code.last) if code.last else ())
     wanted, kept = set(live & needed), Steps()
     plain = [each for each in code.block.instructions if each is not code.last]
@@ -59,7 +63,7 @@ def _skeleton(kernel: Function, code: Code, needed: frozenset[str]) -> Steps:
 
 
 @dataclass
-class _Spell:
+class _Repetition:
     """Runs of one basic block, all by the same threads."""
 
     mask: Mask
@@ -67,52 +71,54 @@ class _Spell:
     before: dict[object, Lanes] = field(default_factory=dict)
 
 
-class FastForward:
-    def __init__(self, batch: Batch) -> None:
+class LoopSkipper:
+    def __init__(self, batch: BlockBatch) -> None:
         self._batch, self._instructions = batch, 0
-        self._spells: dict[Code, _Spell] = {}
+        self._repetitions: dict[DecodedBlock, _Repetition] = {}
 
-    def steps(self, code: Code, mask: Mask) -> Steps:
+    def steps(self, code: DecodedBlock, mask: Mask) -> Steps:
         self._instructions += _effort(code) + 1
         if self._instructions <= EXACT_INSTRUCTIONS:
             return code.steps
         run = self._batch.run
         if (skeleton := _skeletons(run.layout.functions[0]).get(code)) is None:
             return code.steps
-        spell = self._spells.get(code)
-        if spell is None or not (spell.mask is mask or np.array_equal(spell.mask, mask)):
+        repetition = self._repetitions.get(code)
+        if repetition is None or not (
+            repetition.mask is mask or np.array_equal(repetition.mask, mask)
+        ):
             self._close(code)
-            spell = self._spells[code] = _Spell(mask)
-        if spell.turns == SETTLING_TURNS:
-            spell.before = {key: totals.copy() for key, totals in self._totals(code).items()}
-        spell.turns += 1
-        if spell.turns <= SETTLING_TURNS + _measured_turns(code):
+            repetition = self._repetitions[code] = _Repetition(mask)
+        if repetition.turns == SETTLING_TURNS:
+            repetition.before = {key: totals.copy() for key, totals in self._totals(code).items()}
+        repetition.turns += 1
+        if repetition.turns <= SETTLING_TURNS + _measured_turns(code):
             return code.steps
         # With stores left out, any later load could look like a fault.
         run.finds_faults, run.skips_turns = False, True
         return skeleton
 
     def finish(self) -> None:
-        for code in list(self._spells):
+        for code in list(self._repetitions):
             self._close(code)
 
-    def _totals(self, code: Code) -> dict[object, Lanes]:
+    def _totals(self, code: DecodedBlock) -> dict[object, Lanes]:
         counter = self._batch.counter
         return counter.traffic_of(set(code.block.instructions)) if counter else {}
 
-    def _close(self, code: Code) -> None:
-        spell, measured = self._spells.pop(code, None), _measured_turns(code)
-        if spell and (skipped := spell.turns - SETTLING_TURNS - measured) > 0:
+    def _close(self, code: DecodedBlock) -> None:
+        repetition, measured = self._repetitions.pop(code, None), _measured_turns(code)
+        if repetition and (skipped := repetition.turns - SETTLING_TURNS - measured) > 0:
             for key, totals in self._totals(code).items():
-                totals += (totals - spell.before.get(key, 0)) * skipped / measured
+                totals += (totals - repetition.before.get(key, 0)) * skipped / measured
 
 
-def _measured_turns(code: Code) -> int:
+def _measured_turns(code: DecodedBlock) -> int:
     return MEASURED_TURNS * (1 + MEASURED_INSTRUCTIONS // MEASURED_TURNS // (_effort(code) + 8))
 
 
 @lru_cache(maxsize=4096)
-def _effort(code: Code) -> int:
+def _effort(code: DecodedBlock) -> int:
     instructions = code.block.instructions
     columns = sum(i.matrix_shape[1] for i in instructions if is_warpgroup_product(i))
     copies = sum({"bulk", "global"} <= set(i.modifiers) for i in instructions)

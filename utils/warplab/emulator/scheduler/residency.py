@@ -14,11 +14,11 @@ from warplab.emulator.analysis.dependence import may_wait_for_blocks
 from warplab.emulator.launch import LAST_BATCH
 from warplab.emulator.scheduler.contention import BatchSize
 from warplab.emulator.scheduler.scheduler import Scheduler
-from warplab.emulator.state.frames import Batch, Run, UnsetLoad
+from warplab.emulator.state.frames import BlockBatch, LaunchState, UnsetLoad
 from warplab.errors import KernelError
 
 
-def run_batches(run: Run, weights: NDArray[np.float64]) -> Iterator[int]:
+def run_batches(run: LaunchState, weights: NDArray[np.float64]) -> Iterator[int]:
     """Run all of `run.block_numbers`. Gives the number of blocks in each batch, as it ends."""
     launch, total = run.launch, len(run.block_numbers)
     may_wait = may_wait_for_blocks(run.layout.functions) and not run.is_sample
@@ -32,7 +32,7 @@ def run_batches(run: Run, weights: NDArray[np.float64]) -> Iterator[int]:
         wanted = left if left < LAST_BATCH * size.blocks else size.blocks
         if count := min(wanted, resident - running):
             run.unset_loads = []
-            batch = Batch(run, started, count, weights[started : started + count])
+            batch = BlockBatch(run, started, count, weights[started : started + count])
             scheduler = Scheduler(batch, takes_turns=may_wait and count < total)
             started += count
         elif all(scheduler.deadlock for scheduler, _ in unfinished):
@@ -55,11 +55,11 @@ def run_batches(run: Run, weights: NDArray[np.float64]) -> Iterator[int]:
             unfinished.append((scheduler, run.unset_loads))
 
 
-def _running_blocks(batch: Batch) -> int:
+def _running_blocks(batch: BlockBatch) -> int:
     return int(np.broadcast_to(batch.alive.any(axis=1), batch.blocks).sum())
 
 
-def _deadlock(run: Run, scheduler: Scheduler, not_started: int) -> KernelError:
+def _deadlock(run: LaunchState, scheduler: Scheduler, not_started: int) -> KernelError:
     error, launch = scheduler.deadlock, run.launch
     assert error is not None
     if not_started and (residence := launch.residence):

@@ -9,14 +9,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from warplab.emulator.lanes import DTYPES, Mask, compact, first_of, uniform
-from warplab.emulator.operands import Site
+from warplab.emulator.operands import InstructionSite
 from warplab.emulator.scheduler import barrier_waits, calls, collectives
-from warplab.emulator.scheduler.decode import routine
-from warplab.emulator.scheduler.divergent_barriers import check_bypass
-from warplab.emulator.scheduler.loop_skipping import FastForward
-from warplab.emulator.scheduler.thread_groups import Activation, Group, Position, join
+from warplab.emulator.scheduler.decode import decode_function
+from warplab.emulator.scheduler.divergent_barriers import check_skipped_barrier
+from warplab.emulator.scheduler.loop_skipping import LoopSkipper
+from warplab.emulator.scheduler.thread_groups import Activation, Position, ThreadGroup, join
 from warplab.emulator.scheduler.watchdog import Watchdog
-from warplab.emulator.state.frames import ALL_BITS, Batch, Frame, UnsetBits, UnsetLoad
+from warplab.emulator.state.frames import ALL_BITS, BlockBatch, Frame, UnsetBits, UnsetLoad
 from warplab.emulator.state.uninitialized import new_mark, require_set
 from warplab.emulator.sync import async_work
 from warplab.emulator.time_limit import OutOfTime, current_limit
@@ -32,21 +32,21 @@ POLLS_PER_TURN = 4
 
 
 class Scheduler:
-    def __init__(self, batch: Batch, takes_turns: bool = False) -> None:
+    def __init__(self, batch: BlockBatch, takes_turns: bool = False) -> None:
         """With `takes_turns`, there are other batches, for which this one may be waiting."""
         self.batch, self.takes_turns = batch, takes_turns
         self.kernel: Activation | None = None
         self.polled_at, self.idle_polls = -1, 0
-        self.ready: dict[Position, Group] = {}
-        self.waiting: dict[Position, Group] = {}
+        self.ready: dict[Position, ThreadGroup] = {}
+        self.waiting: dict[Position, ThreadGroup] = {}
         """At a barrier or another collective."""
-        self.polling: dict[Position, Group] = {}
+        self.polling: dict[Position, ThreadGroup] = {}
         """In a loop that may wait for other threads, which therefore run first."""
-        self.blocked: dict[Position, Group] = {}
-        """At a gate. They are looked at again only when nothing else can run."""
-        self.held: dict[Position, Group] = {}
-        """Before a matrix instruction, until threads that a gate has delayed catch up."""
-        self.let_go: Group | None = None
+        self.blocked: dict[Position, ThreadGroup] = {}
+        """At a barrier object. They are looked at again only when nothing else can run."""
+        self.held: dict[Position, ThreadGroup] = {}
+        """Before a matrix instruction, until threads that a barrier has delayed catch up."""
+        self.let_go: ThreadGroup | None = None
         self.has_blocked = False
         self.idle_since, self.idle_wakes = -1, 0
         self.stuck: BarrierError | None = None
@@ -55,15 +55,15 @@ class Scheduler:
         self.effort = 0, 0
         """Once it has ended: the instructions and the turns of loops that it ran."""
         self.check_time = current_limit().check
-        self.fast_forward = FastForward(batch) if batch.run.is_sample else None
+        self.loop_skipper = LoopSkipper(batch) if batch.run.is_sample else None
 
     def run(self) -> bool:
         """False if it has stopped to give other batches a turn. Then call it again."""
         batch = self.batch
         if self.kernel is None:
             function = batch.run.layout.functions[0]
-            self.kernel = Activation(Frame(batch, function, batch.alive), routine(function))
-            self._start(Group(self.kernel, self.kernel.codes[0], batch.alive))
+            self.kernel = Activation(Frame(batch, function, batch.alive), decode_function(function))
+            self._start(ThreadGroup(self.kernel, self.kernel.codes[0], batch.alive))
         group = None
         try:
             while self.ready or not (self.takes_turns and self._only_waits()):
@@ -83,8 +83,8 @@ class Scheduler:
                 stop.details = self.watchdog.whereabouts(group)
             raise
         async_work.require_finished(batch)
-        if self.fast_forward:
-            self.fast_forward.finish()
+        if self.loop_skipper:
+            self.loop_skipper.finish()
         self.effort = self.watchdog.instructions, self.watchdog.turns
         # These refer back to their owners, and would keep the batch's arrays until a collection.
         del self.watchdog
@@ -113,18 +113,16 @@ class Scheduler:
         self.idle_polls = (self.idle_polls + 1) % POLLS_PER_TURN
         return not self.idle_polls
 
-    def _parked(self) -> Iterator[Group]:
+    def _parked(self) -> Iterator[ThreadGroup]:
         for groups in (self.ready, self.waiting, self.polling, self.blocked, self.held):
             yield from groups.values()
 
     def _wake(self) -> bool:
-        """With nothing ready: threads that have left may have completed a meeting."""
-        for meeting in [
-            collectives.collective_of(group).meeting for group in self.waiting.values()
-        ]:
-            self._meet(meeting)
+        """With nothing ready: threads that have left may have completed a collective."""
+        for key in [collectives.collective_of(group).key for group in self.waiting.values()]:
+            self._meet(key)
         if self.blocked or self.held:
-            self._wake_at_gates()
+            self._wake_at_barriers()
         for group in self.polling.values():
             join(self.ready, group)
         self.polling.clear()
@@ -132,10 +130,10 @@ class Scheduler:
             raise collectives.deadlock(self.batch, list(self.waiting.values()))
         return bool(self.ready)
 
-    def _wake_at_gates(self) -> None:
-        """Leaves something ready or polling, unless nobody is left at a gate."""
+    def _wake_at_barriers(self) -> None:
+        """Leaves something ready or polling, unless nobody is left at a barrier."""
         for position in sorted(self.blocked):
-            self._try_gate(self.blocked[position])
+            self._let_pass(self.blocked[position])
         if not self.ready and (group := self._held_in_vain()):
             self.let_go = self.ready[group.position] = self.held.pop(group.position)
         if self.ready or not self.blocked:
@@ -150,47 +148,47 @@ class Scheduler:
                 self.batch, self.blocked.values(), self.waiting.values()
             )
         impatient = [
-            group for group in self.blocked.values() if barrier_waits.gate_of(group).may_give_up
+            group for group in self.blocked.values() if barrier_waits.wait_of(group).may_give_up
         ]
         if not self.polling and (not impatient or self.idle_wakes > MAX_FAILED_WAITS):
             raise self.stuck
         for group in impatient:
-            barrier_waits.gate_of(group).leave(
+            barrier_waits.wait_of(group).leave(
                 self._select(self.blocked.pop(group.position)), False
             )
             self._go_on(group)
 
-    def _held_in_vain(self) -> Group | None:
+    def _held_in_vain(self) -> ThreadGroup | None:
         late = [*self.blocked.values(), *self.polling.values()]
         return next(
             (g for g in self.held.values() if not barrier_waits.lacking(g, late).any()), None
         )
 
-    def _gather(self, group: Group) -> bool:
+    def _gather(self, group: ThreadGroup) -> bool:
         """Hold back the warps that are not whole yet. False if none is left to run."""
         if group is self.let_go:
             return True
         if earlier := self.held.pop(group.position, None):
             group.mask = compact(group.mask | earlier.mask)
         if (lacking := barrier_waits.lacking(group, self._parked())).any():
-            self.held[group.position] = Group(group.activation, group.code, compact(lacking))
+            self.held[group.position] = ThreadGroup(group.activation, group.code, compact(lacking))
             group.mask = compact(group.mask & ~lacking)
         return bool(group.mask.any())
 
-    def _try_gate(self, group: Group) -> None:
+    def _let_pass(self, group: ThreadGroup) -> None:
         """`group` is among the blocked. Once a sample skips work, nothing is worth waiting for."""
-        gate, mask = barrier_waits.gate_of(group), group.mask
-        passing = mask if self.batch.run.skips_turns else mask & gate.passing(self._select(group))
+        wait, mask = barrier_waits.wait_of(group), group.mask
+        passing = mask if self.batch.run.skips_turns else mask & wait.passing(self._select(group))
         if (staying := mask & ~passing).any():
             group.mask, mask, self.has_blocked = compact(staying), compact(passing), True
         else:
             del self.blocked[group.position]
         if mask.any():
-            leaving = Group(group.activation, group.code, mask)
-            gate.leave(self._select(leaving), True)
+            leaving = ThreadGroup(group.activation, group.code, mask)
+            wait.leave(self._select(leaving), True)
             self._go_on(leaving)
 
-    def _select(self, group: Group) -> Frame:
+    def _select(self, group: ThreadGroup) -> Frame:
         """Point the group's frame at its threads, and protect what the others still need."""
         activation, frame = group.activation, group.activation.frame
         frame.mask, frame.protected = group.mask, frozenset()
@@ -200,7 +198,7 @@ class Scheduler:
                 frame.protected |= other.needs(activation, is_waiting)
         return frame
 
-    def _start(self, group: Group) -> None:
+    def _start(self, group: ThreadGroup) -> None:
         frame, run = self._select(group), self.batch.run
         for name in group.code.block.live_in:
             dtype = DTYPES.get(frame.function.registers[name], DTYPES["b64"])
@@ -209,15 +207,15 @@ class Scheduler:
             frame.write(name, uniform(0, dtype), marks, UnsetBits(ALL_BITS, is_copy=True))
         join(self.ready, group)
 
-    def _execute(self, group: Group) -> None:
+    def _execute(self, group: ThreadGroup) -> None:
         frame, code = self._select(group), group.code
         if self.waiting:
-            check_bypass(self.batch, group, self.waiting.values())
+            check_skipped_barrier(self.batch, group, self.waiting.values())
         if self.batch.counter:
             self.batch.counter.block(code.block, group.mask)
         if self.batch.branches:
             self.batch.branches.step(code.block, group.mask)
-        steps = self.fast_forward.steps(code, group.mask) if self.fast_forward else code.steps
+        steps = self.loop_skipper.steps(code, group.mask) if self.loop_skipper else code.steps
         self.watchdog.instructions += len(steps) + 1
 
         registers, marks, protected = frame.registers, frame.marks, frame.protected
@@ -232,12 +230,12 @@ class Scheduler:
 
         if code.collective:
             join(self.waiting, group)
-            self._meet(code.collective.meeting)
-        elif code.gate:
-            if code.gate.enter and not self.batch.run.skips_turns:
-                code.gate.enter(frame)
+            self._meet(code.collective.key)
+        elif code.wait:
+            if code.wait.enter and not self.batch.run.skips_turns:
+                code.wait.enter(frame)
             join(self.blocked, group)
-            self._try_gate(self.blocked[group.position])
+            self._let_pass(self.blocked[group.position])
         elif code.last and code.last.opcode != "bra":
             self._transfer(group, code.last)
         elif code.block.guard:
@@ -245,20 +243,20 @@ class Scheduler:
         else:
             self._go_on(group)
 
-    def _go_on(self, group: Group) -> None:
+    def _go_on(self, group: ThreadGroup) -> None:
         if successors := group.code.block.successors:
             self._move(group, successors[0], group.mask)
         else:
             self._return(group)
 
-    def _move(self, group: Group, target: Block, mask: Mask) -> None:
+    def _move(self, group: ThreadGroup, target: Block, mask: Mask) -> None:
         polls = target.index <= group.code.block.index and self.watchdog.loop_turns(
-            Group(group.activation, group.code, mask), target.index
+            ThreadGroup(group.activation, group.code, mask), target.index
         )
         queue = self.polling if polls else self.ready
-        join(queue, Group(group.activation, group.activation.codes[target.index], mask))
+        join(queue, ThreadGroup(group.activation, group.activation.codes[target.index], mask))
 
-    def _branch(self, group: Group) -> None:
+    def _branch(self, group: ThreadGroup) -> None:
         block, frame = group.code.block, group.activation.frame
         assert block.guard and block.guarded
         if frame.marks:
@@ -281,7 +279,7 @@ class Scheduler:
                 return
         self._move(group, passing if count else failing, group.mask)
 
-    def _transfer(self, group: Group, instruction: Instruction) -> None:
+    def _transfer(self, group: ThreadGroup, instruction: Instruction) -> None:
         batch, frame = self.batch, group.activation.frame
         if instruction.opcode == "ret":
             self._return(group)
@@ -297,7 +295,7 @@ class Scheduler:
             operand = instruction.operands[0]
             mark = frame.marks.get(getattr(operand, "name", ""))
             require_set(frame, mark, instruction, "tested at")
-            index = Site(instruction, frame.function).reader(operand, "u32")(frame)
+            index = InstructionSite(instruction, frame.function).reader(operand, "u32")(frame)
             for number, target in enumerate(group.code.block.successors):
                 if (chosen := group.mask & (index == number)).any():
                     if batch.branches:
@@ -307,20 +305,18 @@ class Scheduler:
             who = batch.thread_name(first_of(group.mask))
             raise KernelError(f"{who} stops the kernel with a trap\n  {batch.quote(instruction)}")
 
-    def _return(self, group: Group) -> None:
+    def _return(self, group: ThreadGroup) -> None:
         if group.activation.caller:
             self._go_on(calls.leave(group))
         else:
             self._exit(group)
 
-    def _exit(self, group: Group) -> None:
+    def _exit(self, group: ThreadGroup) -> None:
         self.batch.alive = compact(self.batch.alive & ~group.mask)
 
-    def _meet(self, meeting: object) -> None:
-        """Release the threads at `meeting` that have everyone they wait for."""
-        groups = [
-            g for g in self.waiting.values() if collectives.collective_of(g).meeting == meeting
-        ]
+    def _meet(self, key: object) -> None:
+        """Release the threads at the collective `key` that have everyone they wait for."""
+        groups = [g for g in self.waiting.values() if collectives.collective_of(g).key == key]
         if not groups:
             return
         met, members = collectives.who_has_met(self.batch, groups)
@@ -330,7 +326,7 @@ class Scheduler:
         results = exchange(self.batch, met, members, collectives.inputs_of(groups))
         for group in groups:
             staying = group.mask & ~met
-            leaving = Group(group.activation, group.code, group.mask)
+            leaving = ThreadGroup(group.activation, group.code, group.mask)
             if staying.any():
                 leaving.mask, group.mask = compact(group.mask & met), compact(staying)
             else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from warplab.emulator.lanes import Mask, compact
-from warplab.emulator.scheduler.decode import Code
+from warplab.emulator.scheduler.decode import DecodedBlock
 from warplab.emulator.state.frames import Frame
 from warplab.ptx.effects import read_by
 
@@ -18,17 +18,17 @@ class Activation:
     """A frame, and how it was called."""
 
     frame: Frame
-    codes: list[Code]
+    codes: list[DecodedBlock]
     path: Position = ()
     caller: Activation | None = None
-    call: Code | None = None
+    call: DecodedBlock | None = None
     callees: dict[Position, Activation] = field(default_factory=dict)
 
 
 @dataclass
-class Group:
+class ThreadGroup:
     activation: Activation
-    code: Code
+    code: DecodedBlock
     mask: Mask
 
     @property
@@ -50,7 +50,7 @@ class Group:
         return frozenset()
 
 
-def join(groups: dict[Position, Group], arriving: Group) -> None:
+def join(groups: dict[Position, ThreadGroup], arriving: ThreadGroup) -> None:
     if present := groups.get(position := arriving.position):
         present.mask = compact(present.mask | arriving.mask)
     else:

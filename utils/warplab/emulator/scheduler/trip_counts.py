@@ -12,7 +12,7 @@ import numpy as np
 
 from warplab.emulator.lanes import DTYPES, Lanes, as_bits, first_of, lane_value, uniform
 from warplab.emulator.registry import Step
-from warplab.emulator.scheduler.decode import Code, routine
+from warplab.emulator.scheduler.decode import DecodedBlock, decode_function
 from warplab.emulator.state.frames import Frame
 from warplab.ptx.effects import HAVE_HIDDEN_INPUTS, read_by, written_by
 from warplab.ptx.flow import Block
@@ -36,7 +36,7 @@ class Loop:
 
 @lru_cache(maxsize=1024)
 def predictable_loop(function: Function, head: int) -> Loop | None:
-    codes = [code for code in routine(function) if head in code.block.loops]
+    codes = [code for code in decode_function(function) if head in code.block.loops]
     blocks, needed, cost = [code.block for code in codes], set[str](), 0
     leaving = [block for block in blocks if any(s not in blocks for s in block.successors)]
     if any(b.guard is None for b in leaving) or any(_calls(code) for code in codes):
@@ -64,7 +64,7 @@ def predictable_loop(function: Function, head: int) -> Loop | None:
     return Loop(steps, exits, blocks[0].live_in & needed, max(cost, 1))
 
 
-def _calls(code: Code) -> bool:
+def _calls(code: DecodedBlock) -> bool:
     """A callee may end the thread."""
     return code.last is not None and code.last.opcode == "call"
 

@@ -9,11 +9,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from warplab.emulator.analysis.dependence import feeding, steering_branches
+from warplab.emulator.analysis.dependence import branch_inputs, feeding
 from warplab.emulator.lanes import Lanes, Mask, as_bits, first_of, lane_value
-from warplab.emulator.scheduler.thread_groups import Activation, Group
+from warplab.emulator.scheduler.thread_groups import Activation, ThreadGroup
 from warplab.emulator.scheduler.trip_counts import Loop, outlasts, predictable_loop
-from warplab.emulator.state.frames import Batch
+from warplab.emulator.state.frames import BlockBatch
 from warplab.emulator.time_limit import MORE_TIME, OutOfTime, current_limit
 from warplab.errors import HangError, TimeLimitError
 from warplab.ptx.effects import MEMORY_WRITES, read_by, written_by
@@ -25,29 +25,29 @@ SECONDS_PER_INSTRUCTION = 1e-5
 SECONDS_PER_THREAD_INSTRUCTION = 1.5e-9
 FIRST_LOOK = 64
 LOOK_FOR = 16
-FORECAST_AFTER_SECONDS = 0.25
-FORECAST_MARGIN = 2
+ESTIMATE_AFTER_SECONDS = 0.25
+ESTIMATE_MARGIN = 2
 """A loop is refused early only if it needs this many times the time that is left."""
 PROGRESS_EVERY_SECONDS = 0.25
 
 
 @lru_cache(maxsize=256)
-def _steering(function: Function) -> tuple[frozenset[str], bool]:
+def _loop_inputs(function: Function) -> tuple[frozenset[str], bool]:
     """The registers that decide a function's branches, and whether memory feeds them."""
-    steering, parameters = steering_branches(function), _parameters(function)
+    controlling, parameters = branch_inputs(function), _parameters(function)
     # The carry flag links instructions that share no register.
     carried = (name for i in function.body if "cc" in i.modifiers for name in read_by(i))
-    steering |= feeding(function, carried)
+    controlling |= feeding(function, carried)
     sources = (
-        o for i in function.body if steering.intersection(written_by(i)) for o in i.addresses
+        o for i in function.body if controlling.intersection(written_by(i)) for o in i.addresses
     )
     reads_memory = any(address not in parameters for address in sources)
     if function.is_kernel and not reads_memory:
-        return steering, False
-    # A write that changes nothing yet may do so later, and then steer the loop that reads it.
+        return controlling, False
+    # A write that changes nothing yet may do so later, and then end the loop that reads it.
     repeated = (b for b in basic_blocks(function) if b.loops or not function.is_kernel)
     writes = (i for b in repeated for i in b.instructions if i.opcode in MEMORY_WRITES)
-    return steering | feeding(function, (name for i in writes for name in read_by(i))), True
+    return controlling | feeding(function, (name for i in writes for name in read_by(i))), True
 
 
 def _parameters(function: Function) -> list[Address]:
@@ -60,21 +60,21 @@ class _Pace:
 
     latest_turn: float = -math.inf
     fastest_turn: float = math.inf
-    next_forecast: float = 0
+    next_estimate: float = 0
     gives_way: bool = False
 
 
-class _Landmark:
+class _Checkpoint:
     """A state that a long cycle may return to. One thread's registers tell when to compare it."""
 
-    def __init__(self, group: Group, state: int) -> None:
+    def __init__(self, group: ThreadGroup, state: int) -> None:
         self.state, self._code, self._lane = state, group.code, first_of(group.mask)
         registers = group.activation.frame.registers
-        names = _steering(group.activation.frame.function)[0] & group.code.block.live_out
+        names = _loop_inputs(group.activation.frame.function)[0] & group.code.block.live_out
         self._values = {n: lane_value(registers[n], self._lane) for n in names if n in registers}
         self._tries = 2
 
-    def may_be_reached(self, group: Group) -> bool:
+    def may_be_reached(self, group: ThreadGroup) -> bool:
         if not self._tries or group.code is not self._code:
             return False
         registers = group.activation.frame.registers
@@ -86,10 +86,13 @@ class _Landmark:
 
 
 class Watchdog:
-    """A loop is endless for certain when everything that steers it returns to an earlier state."""
+    """A loop is endless for certain when all that controls it returns to an earlier state."""
 
     def __init__(
-        self, batch: Batch, everyone: Callable[[], Iterable[Group]], takes_turns: bool = False
+        self,
+        batch: BlockBatch,
+        everyone: Callable[[], Iterable[ThreadGroup]],
+        takes_turns: bool = False,
     ) -> None:
         self.batch, self.everyone, self.takes_turns = batch, everyone, takes_turns
         self.endless_wait: HangError | None = None
@@ -97,14 +100,14 @@ class Watchdog:
         self.instructions = self.turns = 0
         self.seconds_per_instruction = each = seconds_per_instruction(math.prod(batch.shape))
         self.max_instructions = batch.run.max_seconds / each
-        self.first_forecast = min(FORECAST_AFTER_SECONDS / each, self.max_instructions / 8)
+        self.first_estimate = min(ESTIMATE_AFTER_SECONDS / each, self.max_instructions / 8)
         self.next_progress = self.progress_every = PROGRESS_EVERY_SECONDS / each
         self.paces: dict[tuple[Function, int], _Pace] = defaultdict(_Pace)
         self.next_look, self.looks, self.changes = FIRST_LOOK, 0, 0
         self.seen: set[int] = set()
-        self.landmark: _Landmark | None = None
+        self.checkpoint: _Checkpoint | None = None
 
-    def loop_turns(self, group: Group, head: int) -> bool:
+    def loop_turns(self, group: ThreadGroup, head: int) -> bool:
         """Called as `group` is about to go round the loop that starts at block `head` again.
 
         True if it may be waiting for other threads, which should then run first.
@@ -112,8 +115,8 @@ class Watchdog:
         self.turns += 1
         pace, now = self.paces[group.activation.frame.function, head], time.perf_counter()
         pace.fastest_turn, pace.latest_turn = min(pace.fastest_turn, now - pace.latest_turn), now
-        if self.instructions > max(self.first_forecast, pace.next_forecast):
-            self._forecast(group, head, pace)
+        if self.instructions > max(self.first_estimate, pace.next_estimate):
+            self._estimate_time(group, head, pace)
         if self.instructions > self.next_progress and self.batch.run.on_progress:
             self.next_progress = self.instructions + self.progress_every
             self.batch.run.on_progress(0)
@@ -122,33 +125,33 @@ class Watchdog:
         if self.turns >= self.next_look:
             self._look(group, pace)
         elif (
-            (landmark := self.landmark)
-            and landmark.may_be_reached(group)
-            and self._state(group) == landmark.state
+            (checkpoint := self.checkpoint)
+            and checkpoint.may_be_reached(group)
+            and self._state(group) == checkpoint.state
         ):
             self._repeats(group, pace)
         return group.code.polls or pace.gives_way
 
-    def _look(self, group: Group, pace: _Pace) -> None:
+    def _look(self, group: ThreadGroup, pace: _Pace) -> None:
         self.batch.compares_stores = True
         self.looks += 1
         has_changed, self.changes = self.changes != self.batch.changes, self.batch.changes
         # With memory just changed, no earlier state can be the same.
-        if not (has_changed and _steering(group.activation.frame.function)[1]):
+        if not (has_changed and _loop_inputs(group.activation.frame.function)[1]):
             if (state := self._state(group)) in self.seen:
                 self._repeats(group, pace)
                 return
             self.seen.add(state)
             if self.looks >= LOOK_FOR:
-                self.landmark = _Landmark(group, state)
+                self.checkpoint = _Checkpoint(group, state)
         if self.looks >= LOOK_FOR:
             self.seen.clear()
             self.batch.compares_stores = False
             self.next_look, self.looks = 4 * self.turns, 0
 
-    def _repeats(self, group: Group, pace: _Pace) -> None:
+    def _repeats(self, group: ThreadGroup, pace: _Pace) -> None:
         self.next_look, self.looks = self.turns, 0
-        reads_memory = _steering(group.activation.frame.function)[1]
+        reads_memory = _loop_inputs(group.activation.frame.function)[1]
         run, polls = self.batch.run, group.code.polls and reads_memory
         if reads_memory and not (polls or pace.gives_way) and any(self.everyone()):
             # The loop has kept the other threads from running, and one of them may end it.
@@ -170,10 +173,10 @@ class Watchdog:
         if not (self.takes_turns and polls):
             raise self.endless_wait
 
-    def _forecast(self, group: Group, head: int, pace: _Pace) -> None:
+    def _estimate_time(self, group: ThreadGroup, head: int, pace: _Pace) -> None:
         """Refuse now a loop that is sure to pass the limit later."""
         frame = group.activation.frame
-        pace.next_forecast = 2 * self.instructions
+        pace.next_estimate = 2 * self.instructions
         if (loop := predictable_loop(frame.function, head)) is None:
             return
         if not loop.exits:
@@ -195,9 +198,9 @@ class Watchdog:
             return math.inf
         # The turns so far may have had inner loops that later ones do not.
         turn = min(pace.fastest_turn, loop.cost * self.seconds_per_instruction)
-        return FORECAST_MARGIN * current_limit().seconds_left() / turn
+        return ESTIMATE_MARGIN * current_limit().seconds_left() / turn
 
-    def _state(self, turning: Group) -> int:
+    def _state(self, turning: ThreadGroup) -> int:
         parts: list[object] = []
         for group in (turning, *self.everyone()):
             parts += [group.position, group.mask.tobytes()]
@@ -205,24 +208,26 @@ class Watchdog:
             activation: Activation | None = group.activation
             while activation:
                 frame = activation.frame
-                steering, reads_memory = _steering(frame.function)
+                controlling, reads_memory = _loop_inputs(frame.function)
                 last = read_by(block.instructions[-1]) if block.instructions else ()
                 live = block.live_in.union(block.live_out, last)
-                for name in sorted(steering.intersection(live, frame.registers)):
+                for name in sorted(controlling.intersection(live, frame.registers)):
                     parts += [name, _digest(frame.registers[name], group.mask)]
                 parts.append(self.batch.changes if reads_memory else 0)
                 block = activation.call.block if activation.call else block
                 activation = activation.caller
         return hash(tuple(parts))
 
-    def whereabouts(self, group: Group) -> str:
+    def whereabouts(self, group: ThreadGroup) -> str:
         """For a launch that has run out of time as `group` ran."""
         if not group.code.block.loops:
             return OutOfTime.details
         advice = f"Does this loop end? If it does, give each thread less to do, or {MORE_TIME}."
         return self._describe(group, "is still in a loop", advice)
 
-    def _describe(self, group: Group, problem: str, advice: str, start: int | None = None) -> str:
+    def _describe(
+        self, group: ThreadGroup, problem: str, advice: str, start: int | None = None
+    ) -> str:
         batch, where = self.batch, _loop_test(group, start)
         return (
             f"{batch.thread_name(first_of(group.mask))} {problem}\n  {batch.quote(where)}\n{advice}"
@@ -240,7 +245,7 @@ def _digest(value: Lanes, mask: Mask) -> int:
     return hash(value.tobytes())
 
 
-def _loop_test(group: Group, start: int | None) -> Instruction:
+def _loop_test(group: ThreadGroup, start: int | None) -> Instruction:
     codes = group.activation.codes
     block = group.code.block if start is None else codes[start].block
     head = codes[block.loops[-1] if block.loops else block.index].block

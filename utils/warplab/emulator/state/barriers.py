@@ -24,7 +24,7 @@ class Queue(Enum):
     WGMMA = "wgmma"
 
 
-class Groups:
+class CommitGroups:
     """One queue of every thread. A group is the work that was issued up to its commit's time."""
 
     def __init__(self, threads: int) -> None:

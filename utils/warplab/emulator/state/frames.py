@@ -1,4 +1,4 @@
-"""What a running launch holds: a Run has Batches of blocks, and a Batch has call Frames."""
+"""What a running launch holds: its batches of blocks, and the call frames of each batch."""
 
 from __future__ import annotations
 
@@ -11,20 +11,20 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from warplab.emulator.analysis.dependence import hands_over
-from warplab.emulator.counters.counts import BatchCounter, Tally
+from warplab.emulator.analysis.dependence import has_release_acquire
+from warplab.emulator.counters.counts import BatchCounter, Counts
 from warplab.emulator.counters.trace import Trace
 from warplab.emulator.counters.tracer import AccessTracer, BranchTracer, choose_blocks
 from warplab.emulator.happens_before.barrier_order import Ordering
-from warplab.emulator.happens_before.release_acquire import Flags, Handoffs
-from warplab.emulator.happens_before.same_value_writes import Echoes
+from warplab.emulator.happens_before.release_acquire import Flags, ReleaseAcquire
+from warplab.emulator.happens_before.same_value_writes import SameValueWrites
 from warplab.emulator.happens_before.shadow_memory import Shadow
 from warplab.emulator.happens_before.vector_clocks import Clocks, needs_clocks
 from warplab.emulator.lanes import Lanes, Mask, reinterpret
 from warplab.emulator.launch import Launch
 from warplab.emulator.memory.layout import Layout
 from warplab.emulator.memory.regions import GENERIC_BASE, DeviceMemory, Region, window_of
-from warplab.emulator.state.barriers import Groups, Mbarrier, NamedBarrier, Queue
+from warplab.emulator.state.barriers import CommitGroups, Mbarrier, NamedBarrier, Queue
 from warplab.emulator.state.masked_lanes import MaskedLanes
 from warplab.emulator.state.warpgroups import Warpgroups
 from warplab.hardware import WARP_SIZE
@@ -56,16 +56,16 @@ _NO_ACCESS = Instruction("", (), (), None, 0, ())
 
 
 @dataclass(eq=False)
-class Run:
+class LaunchState:
     launch: Launch
     memory: DeviceMemory
     layout: Layout
     block_numbers: NDArray[np.int64]
     """The blocks that run, in order: the whole grid or a sample."""
     max_seconds: float = math.inf
-    """For a survey: how long a batch may loop, by a fixed estimate of the emulator's speed."""
+    """For a pilot run: how long a batch may loop, by a fixed estimate of the emulator's speed."""
     _: KW_ONLY
-    tally: Tally | None = None
+    counts: Counts | None = None
     finds_faults: bool = False
     """Whether to look for races and unset values."""
     is_sample: bool = False
@@ -96,10 +96,10 @@ class Run:
         return len(self.history) - 1
 
     @property
-    def is_survey(self) -> bool:
+    def is_pilot(self) -> bool:
         """Whether it asks only where blocks go and what they touch."""
-        counts_traffic = self.tally is not None and self.tally.counts_traffic
-        return self.is_sample and not (counts_traffic or self.finds_faults)
+        includes_traffic = self.counts is not None and self.counts.includes_traffic
+        return self.is_sample and not (includes_traffic or self.finds_faults)
 
     def label(self, region: Region, offset: int) -> tuple[ArrayLabel, int]:
         """The learner's name for the array at `offset`, and where in the region it starts."""
@@ -130,10 +130,12 @@ class Run:
         return f"{launch.thread_name(thread)} of {block}"
 
 
-class Batch:
+class BlockBatch:
     """Blocks that run in lockstep. Each is padded with absent threads to whole warps."""
 
-    def __init__(self, run: Run, first: int, blocks: int, weights: NDArray[np.float64]) -> None:
+    def __init__(
+        self, run: LaunchState, first: int, blocks: int, weights: NDArray[np.float64]
+    ) -> None:
         self.run, self.first, self.blocks = run, first, blocks
         self.threads = run.launch.warps * WARP_SIZE
         self.shape = (blocks, self.threads)
@@ -144,14 +146,14 @@ class Batch:
         self.ordering = Ordering(blocks, self.threads)
         if run.finds_faults and any(map(needs_clocks, run.layout.functions)):
             self.ordering.clocks = Clocks(self.threads)
-        self.groups: dict[Queue, Groups] = {}
+        self.commit_groups: dict[Queue, CommitGroups] = {}
         self.mbarriers: dict[int, Mbarrier] = {}
         self.named_barriers: dict[int, NamedBarrier] = {}
-        self.echoes: dict[Region, Echoes] = {}
-        self.handoffs: Handoffs | None = None
-        if run.finds_faults and any(map(hands_over, run.layout.functions)):
-            self.handoffs = Handoffs(run.flags, first, self.shape, self.ordering)
-        self.counter = BatchCounter(run.tally, self.block_numbers, weights) if run.tally else None
+        self.same_value_writes: dict[Region, SameValueWrites] = {}
+        self.release_acquire: ReleaseAcquire | None = None
+        if run.finds_faults and any(map(has_release_acquire, run.layout.functions)):
+            self.release_acquire = ReleaseAcquire(run.flags, first, self.shape, self.ordering)
+        self.counter = BatchCounter(run.counts, self.block_numbers, weights) if run.counts else None
         self.accesses: AccessTracer | None = None
         self.branches: BranchTracer | None = None
         if trace := run.trace:
@@ -195,7 +197,7 @@ class Batch:
 class Frame:
     """The registers of one function, for all the threads that reached it by the same calls."""
 
-    batch: Batch
+    batch: BlockBatch
     function: Function
     mask: Mask
     """The threads that are running now."""

@@ -7,20 +7,20 @@ import numpy as np
 
 from warplab.emulator.lanes import Lanes
 from warplab.emulator.launch import unravel
-from warplab.emulator.state.frames import Batch
+from warplab.emulator.state.frames import BlockBatch
 from warplab.hardware import WARP_SIZE
 
 
-def _thread(batch: Batch) -> Any:
+def _thread(batch: BlockBatch) -> Any:
     return np.arange(batch.threads)[None]
 
 
-def _lane(batch: Batch) -> Any:
+def _lane(batch: BlockBatch) -> Any:
     return _thread(batch) % WARP_SIZE
 
 
-def _along(axis: int) -> dict[str, Callable[[Batch], Any]]:
-    def block_index(batch: Batch) -> Any:
+def _along(axis: int) -> dict[str, Callable[[BlockBatch], Any]]:
+    def block_index(batch: BlockBatch) -> Any:
         numbers: Any = batch.block_numbers[:, None]
         return unravel(numbers, batch.run.launch.grid)[axis]
 
@@ -37,7 +37,7 @@ def _along(axis: int) -> dict[str, Callable[[Batch], Any]]:
     }
 
 
-SPECIAL_REGISTERS: dict[str, Callable[[Batch], Any]] = {
+SPECIAL_REGISTERS: dict[str, Callable[[BlockBatch], Any]] = {
     **_along(0),
     **_along(1),
     **_along(2),
@@ -55,7 +55,7 @@ SPECIAL_REGISTERS: dict[str, Callable[[Batch], Any]] = {
 }
 
 
-def special_register(batch: Batch, name: str) -> Lanes:
+def special_register(batch: BlockBatch, name: str) -> Lanes:
     if name not in batch.special_registers:
         value = np.atleast_2d(SPECIAL_REGISTERS[name](batch)).astype(np.uint32)
         batch.special_registers[name] = value[:1, :1] if (value == value[0, 0]).all() else value

@@ -8,7 +8,7 @@ import numpy as np
 
 from warplab.emulator.lanes import Lanes, first_of, lane_value
 from warplab.emulator.memory.regions import NEVER_WRITTEN
-from warplab.emulator.state.frames import Frame, Run, UnsetLoad
+from warplab.emulator.state.frames import Frame, LaunchState, UnsetLoad
 from warplab.errors import BarrierError, UninitializedError
 from warplab.ptx.program import Instruction
 
@@ -31,7 +31,7 @@ _ADVICE = {
 }
 
 
-def new_mark(run: Run, load: UnsetLoad) -> np.uint8:
+def new_mark(run: LaunchState, load: UnsetLoad) -> np.uint8:
     """A fresh mark while there are plenty, then one for each instruction, then the last again."""
     loads = run.unset_loads
     first = 0 if load.offsets is None else _PLENTY

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from warplab.emulator.access import gather, scatter, store_marks, watches_races, watches_unset
-from warplab.emulator.analysis.slicing import steered_by
+from warplab.emulator.analysis.slicing import control_dependencies
 from warplab.emulator.checks.races import check_work
 from warplab.emulator.happens_before.shadow_memory import Use
 from warplab.emulator.happens_before.vector_clocks import WARPGROUP, Channel
 from warplab.emulator.lanes import UNSIGNED, Lanes, Mask, first_of, lane_value
 from warplab.emulator.memory.regions import NEVER_WRITTEN, Bytes, Region
-from warplab.emulator.state.barriers import Groups, Mbarrier, Queue
-from warplab.emulator.state.frames import Batch, Frame, UnsetLoad
+from warplab.emulator.state.barriers import CommitGroups, Mbarrier, Queue
+from warplab.emulator.state.frames import BlockBatch, Frame, UnsetLoad
 from warplab.emulator.state.uninitialized import new_mark, require_set
 from warplab.errors import RaceError
 from warplab.ptx.program import Instruction
@@ -44,7 +44,7 @@ class Pieces:
         parts = np.where(starts < 0, -1, starts + np.arange(0, self.size, unit))
         return parts.reshape(len(parts), -1)
 
-    def by_thread(self, batch: Batch, values: Lanes) -> Lanes:
+    def by_thread(self, batch: BlockBatch, values: Lanes) -> Lanes:
         """[block, thread]: the largest of a thread's values, of which each piece has one."""
         threads, values = np.broadcast_arrays(np.atleast_2d(self.threads), values)
         largest = np.zeros((len(values), batch.threads), values.dtype)
@@ -53,15 +53,15 @@ class Pieces:
         return largest
 
 
-def _bytes_at(batch: Batch, pieces: Pieces, memory: Bytes) -> Bytes:
+def _bytes_at(batch: BlockBatch, pieces: Pieces, memory: Bytes) -> Bytes:
     unit = min(pieces.size, 8)
     values = np.ascontiguousarray(gather(batch, pieces.region, memory, pieces.units(unit), unit))
     return values.view(np.uint8).reshape(len(values), -1, pieces.size)
 
 
-def _needs_no_data(batch: Batch) -> bool:
-    """In a survey, unless a copy may decide where blocks go."""
-    return batch.run.is_survey and not steered_by(batch.run.layout.functions[0])[1]
+def _needs_no_data(batch: BlockBatch) -> bool:
+    """In a pilot run, unless a copy may decide where blocks go."""
+    return batch.run.is_pilot and not control_dependencies(batch.run.layout.functions[0])[1]
 
 
 def peek(frame: Frame, pieces: Pieces) -> Bytes:
@@ -131,7 +131,7 @@ def write(
 
 
 def _note(
-    batch: Batch,
+    batch: BlockBatch,
     instruction: Instruction,
     pieces: Pieces,
     until: Until,
@@ -165,10 +165,10 @@ def _by_channel(offsets: Lanes, threads: Lanes, until: Until, use: Use) -> list[
     ]
 
 
-def _groups(batch: Batch, queue: Queue) -> Groups:
-    if queue not in batch.groups:
-        batch.groups[queue] = Groups(batch.threads)
-    return batch.groups[queue]
+def _groups(batch: BlockBatch, queue: Queue) -> CommitGroups:
+    if queue not in batch.commit_groups:
+        batch.commit_groups[queue] = CommitGroups(batch.threads)
+    return batch.commit_groups[queue]
 
 
 def commit(frame: Frame, queue: Queue) -> None:
@@ -195,9 +195,9 @@ def wait(
         clocks.meet(np.where(frame.mask, warpgroups, -1), 0, only=Channel.WGMMA)
 
 
-def require_finished(batch: Batch) -> None:
+def require_finished(batch: BlockBatch) -> None:
     """A block's shared memory goes to another block as soon as it ends."""
-    if not (clocks := batch.clocks) or not (groups := batch.groups.get(Queue.BULK)):
+    if not (clocks := batch.clocks) or not (groups := batch.commit_groups.get(Queue.BULK)):
         return
     if (unfinished := groups.last_read > clocks.own[:, Channel.BULK_READS]).any():
         lane = first_of(unfinished)

@@ -10,9 +10,9 @@ from warplab.emulator.checks.bounds import Access, locate
 from warplab.emulator.happens_before.vector_clocks import MAX_MBARRIERS, Channel
 from warplab.emulator.lanes import Lanes, Mask, compact, first_of, lane_value, uniform
 from warplab.emulator.memory.regions import GENERIC_BASE
-from warplab.emulator.operands import Site
+from warplab.emulator.operands import InstructionSite
 from warplab.emulator.state.barriers import Mbarrier
-from warplab.emulator.state.frames import Batch, Frame
+from warplab.emulator.state.frames import BlockBatch, Frame
 from warplab.errors import BarrierError, KernelError, RaceError, UnsupportedError
 from warplab.ptx.program import Instruction, Operand
 
@@ -29,7 +29,9 @@ _BYTES_ADVICE = (
 )
 
 
-def finder(site: Site, operand: Operand, is_new: bool = False) -> Callable[[Frame], Named]:
+def finder(
+    site: InstructionSite, operand: Operand, is_new: bool = False
+) -> Callable[[Frame], Named]:
     """The barriers that an address operand names. Unless `is_new`, they must be ready for use."""
     instruction, (base, displacement) = site.instruction, site.address(operand)
     if not any(modifier.startswith("shared") for modifier in instruction.modifiers):
@@ -57,7 +59,7 @@ def finder(site: Site, operand: Operand, is_new: bool = False) -> Callable[[Fram
     return find
 
 
-def _next_channel(batch: Batch, instruction: Instruction) -> int:
+def _next_channel(batch: BlockBatch, instruction: Instruction) -> int:
     if len(batch.mbarriers) == MAX_MBARRIERS:
         raise UnsupportedError(
             f"the emulator has at most {MAX_MBARRIERS} mbarriers in a block\n"
@@ -67,7 +69,7 @@ def _next_channel(batch: Batch, instruction: Instruction) -> int:
 
 
 def _refuse(
-    batch: Batch,
+    batch: BlockBatch,
     instruction: Instruction,
     barrier: Mbarrier,
     guilty: Mask,
@@ -83,7 +85,9 @@ def _refuse(
         raise kind(f"{batch.thread_name(lane)} {problem}\n  {batch.quote(instruction)}\n{advice}")
 
 
-def _require_ready(batch: Batch, instruction: Instruction, barrier: Mbarrier, mask: Mask) -> None:
+def _require_ready(
+    batch: BlockBatch, instruction: Instruction, barrier: Mbarrier, mask: Mask
+) -> None:
     where, synchronise = (batch, instruction, barrier), batch.run.launch.source.barrier
     advice = f"One thread must run mbarrier.init, and a {synchronise} must follow before any use."
     _refuse(
@@ -111,7 +115,7 @@ def _require_ready(batch: Batch, instruction: Instruction, barrier: Mbarrier, ma
     _refuse(*where, mask & is_early, too_early, RaceError)
 
 
-def _tick(batch: Batch, instruction: Instruction) -> int:
+def _tick(batch: BlockBatch, instruction: Instruction) -> int:
     """A time of its own, later than every access so far."""
     if batch.clocks:
         batch.run.history.append(instruction)
@@ -216,7 +220,7 @@ def arrive(
 
 
 def _require_room(
-    batch: Batch, instruction: Instruction, barrier: Mbarrier, mask: Mask, total: Lanes
+    batch: BlockBatch, instruction: Instruction, barrier: Mbarrier, mask: Mask, total: Lanes
 ) -> None:
     where = batch, instruction, barrier
     advice = (
@@ -263,7 +267,7 @@ def track_copies(frame: Frame, named: Named) -> None:
             barrier.gathered = np.maximum(barrier.gathered, copies)
 
 
-def _advance(batch: Batch, instruction: Instruction, barrier: Mbarrier, mask: Mask) -> None:
+def _advance(batch: BlockBatch, instruction: Instruction, barrier: Mbarrier, mask: Mask) -> None:
     batch.changes += 1
     if not (has_everyone := _blocks(mask) & (barrier.pending == 0)).any():
         return
@@ -308,11 +312,11 @@ def observe_phase(frame: Frame, named: Named, acquires: bool) -> None:
         known = clocks.table[clocks.views, clocks.column(barrier.channel)]
         if (learners := mask & (known >= barrier.earlier_end) & (known < barrier.last_end)).any():
             clocks.learn(learners, barrier.released)
-            if batch.handoffs:
-                batch.handoffs.pass_on(barrier.arrivers, learners)
+            if batch.release_acquire:
+                batch.release_acquire.pass_on(barrier.arrivers, learners)
 
 
-def describe(batch: Batch, barrier: Mbarrier, block: int) -> tuple[str, str, bool]:
+def describe(batch: BlockBatch, barrier: Mbarrier, block: int) -> tuple[str, str, bool]:
     """Why a phase is incomplete, what to do about it, and whether it has begun."""
     phase, pending, expected, wanted, arrived = (
         lane_value(getattr(barrier, name), (block, 0))

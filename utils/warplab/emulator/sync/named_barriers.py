@@ -5,7 +5,7 @@ import numpy as np
 from warplab.emulator.happens_before.vector_clocks import Channel, Clocks
 from warplab.emulator.lanes import Lanes, Mask, any_lane, compact, first_of, lane_value
 from warplab.emulator.state.barriers import NamedBarrier
-from warplab.emulator.state.frames import Batch, Frame
+from warplab.emulator.state.frames import BlockBatch, Frame
 from warplab.errors import BarrierError
 from warplab.hardware import WARP_SIZE
 from warplab.ptx.program import Instruction
@@ -71,12 +71,12 @@ def passing(frame: Frame) -> Mask:
     return mask
 
 
-def _expected(batch: Batch, barrier: NamedBarrier) -> Lanes:
+def _expected(batch: BlockBatch, barrier: NamedBarrier) -> Lanes:
     running = _sum(_whole_warps(batch.alive) | barrier.arrivers)
     return np.where(barrier.expected == 0, running, barrier.expected)
 
 
-def _settle(batch: Batch, number: int, barrier: NamedBarrier) -> None:
+def _settle(batch: BlockBatch, number: int, barrier: NamedBarrier) -> None:
     """Count the warps that are whole, and complete the barrier if they are enough."""
     clocks = batch.clocks
     if (whole := barrier.coming & ~_whole_warps(batch.alive & ~barrier.coming)).any():
@@ -99,8 +99,8 @@ def _settle(batch: Batch, number: int, barrier: NamedBarrier) -> None:
     leaving = compact(done & barrier.staying & ~barrier.coming)
     if clocks and leaving.any():
         clocks.learn(leaving, barrier.gathered)
-        if batch.handoffs:
-            batch.handoffs.pass_on(barrier.arrivers, leaving)
+        if batch.release_acquire:
+            batch.release_acquire.pass_on(barrier.arrivers, leaving)
     barrier.ayes = np.where(leaving, _sum(barrier.votes & leaving), barrier.ayes)
     barrier.voters = np.where(leaving, _sum(leaving), barrier.voters)
     barrier.staying, barrier.votes = barrier.staying & ~leaving, barrier.votes & ~leaving
@@ -111,7 +111,7 @@ def _settle(batch: Batch, number: int, barrier: NamedBarrier) -> None:
 
 
 def _note_arrival(
-    batch: Batch, clocks: Clocks, number: int, barrier: NamedBarrier, warps: Mask
+    batch: BlockBatch, clocks: Clocks, number: int, barrier: NamedBarrier, warps: Mask
 ) -> None:
     assert barrier.last is not None
     now, history = len(batch.run.history), batch.run.history
@@ -135,7 +135,7 @@ def _note_arrival(
         )
 
 
-def tally_of(frame: Frame, numbers: Lanes) -> tuple[Lanes, Lanes]:
+def count_votes(frame: Frame, numbers: Lanes) -> tuple[Lanes, Lanes]:
     """How many voted yes, and how many voted, at the barrier that each thread has just passed."""
     ayes = voters = np.zeros((1, 1), np.int64)
     for number, barrier in frame.batch.named_barriers.items():
@@ -144,7 +144,7 @@ def tally_of(frame: Frame, numbers: Lanes) -> tuple[Lanes, Lanes]:
     return ayes, voters
 
 
-def describe(batch: Batch, number: int, lane: tuple[int, int]) -> tuple[str, str, bool]:
+def describe(batch: BlockBatch, number: int, lane: tuple[int, int]) -> tuple[str, str, bool]:
     barrier = batch.named_barriers[number]
     arrived, expected = (lane_value(n, lane) for n in (barrier.arrived, _expected(batch, barrier)))
     state = f"barrier {number} has {arrived} of its {expected} threads"

@@ -7,7 +7,7 @@ import numpy as np
 
 from warplab.emulator.lanes import expand, first_of
 from warplab.emulator.memory.regions import GENERIC_BASE, NEVER_WRITTEN, Region
-from warplab.emulator.state.frames import Batch, Frame
+from warplab.emulator.state.frames import BlockBatch, Frame
 from warplab.emulator.state.uninitialized import require_set
 from warplab.emulator.system_calls.heap import free, malloc
 from warplab.emulator.system_calls.printf import format_c
@@ -20,7 +20,7 @@ MAX_PRINTED = 4096
 Lane = tuple[int, int]
 
 
-def _memory_from(batch: Batch, lane: Lane, address: int) -> memoryview:
+def _memory_from(batch: BlockBatch, lane: Lane, address: int) -> memoryview:
     """What one thread sees from a generic address to the end of its array."""
     region = batch.find(address)
     if region is None or not 0 <= address - region.base <= region.size:
@@ -28,7 +28,7 @@ def _memory_from(batch: Batch, lane: Lane, address: int) -> memoryview:
     return region.data[_row(batch, lane, region), address - region.base : region.size].data
 
 
-def _row(batch: Batch, lane: Lane, region: Region) -> int:
+def _row(batch: BlockBatch, lane: Lane, region: Region) -> int:
     return {"shared": lane[0], "local": lane[0] * batch.threads + lane[1]}.get(region.space, 0)
 
 
@@ -55,13 +55,13 @@ def _pointer(frame: Frame, lane: Lane, name: str) -> int:
     return int.from_bytes(_parameter(frame, lane, name)[:8], "little")
 
 
-def _string(batch: Batch, lane: Lane, address: int) -> str:
+def _string(batch: BlockBatch, lane: Lane, address: int) -> str:
     if not address:
         return "(null)"
     return bytes(_memory_from(batch, lane, address)).partition(b"\0")[0].decode(errors="replace")
 
 
-def _format(batch: Batch, lane: Lane, template: str, values: bytes) -> tuple[str, list[range]]:
+def _format(batch: BlockBatch, lane: Lane, template: str, values: bytes) -> tuple[str, list[range]]:
     """The text, and the bytes of each value that it used. Each is aligned to its own size."""
     used: list[range] = []
 

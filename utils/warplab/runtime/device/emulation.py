@@ -15,16 +15,16 @@ from warplab.compiler.kernel import CompiledKernel
 from warplab.compiler.sass import disassemble
 from warplab.emulator.analysis.dependence import has_flags
 from warplab.emulator.analysis.slicing import index_slice
-from warplab.emulator.counters.counts import Tally
+from warplab.emulator.counters.counts import Counts
 from warplab.emulator.counters.trace import Trace
 from warplab.emulator.happens_before.shadow_memory import MAX_BLOCKS
 from warplab.emulator.launch import LAST_BATCH, Dim3, Launch
-from warplab.emulator.memory.provenance import steering_windows
+from warplab.emulator.memory.provenance import control_windows
 from warplab.emulator.memory.regions import DeviceMemory
-from warplab.emulator.partial_runs.pilot_runs import survey_sharing
+from warplab.emulator.partial_runs.pilot_runs import find_sharing
 from warplab.emulator.run import run_launch
 from warplab.emulator.sampling import Numbers
-from warplab.emulator.scheduler.decode import routine
+from warplab.emulator.scheduler.decode import decode_function
 from warplab.emulator.scheduler.watchdog import SECONDS_PER_THREAD_INSTRUCTION
 from warplab.emulator.time_limit import time_limit
 from warplab.errors import HangError, KernelError, LaunchError
@@ -72,8 +72,8 @@ class LaunchProfile:
     @property
     def follows_data(self) -> bool:
         """Whether values in its arrays decide an address or a branch."""
-        steering = steering_windows(self.trace.launch)
-        return any(access.target.base in steering for access in self.work.accesses)
+        controlling = control_windows(self.trace.launch)
+        return any(access.target.base in controlling for access in self.work.accesses)
 
     @property
     def busy(self) -> Mapping[str, float]:
@@ -114,16 +114,16 @@ def profile_call(
     code = _machine_code(kernel, launch.module)
     wave = min(launch.blocks, occupancy.blocks * gpu.sms)
     l1_share = gpu.l1_kib * 1024 // math.ceil(wave / gpu.sms) - call.shared_bytes
-    tally = Tally(code.widths, l1_share, min(l2.capacity // wave, MAX_L2_SHARE))
+    counts = Counts(code.widths, l1_share, min(l2.capacity // wave, MAX_L2_SHARE))
     trace = Trace(launch)
     if sample:
-        _run_sample(call, memory, tally, trace, prints)
+        _run_sample(call, memory, counts, trace, prints)
     else:
-        _run_counted(call, memory, tally, trace)
+        _run_counted(call, memory, counts, trace)
 
     placement = Placement(kernel, code, call.shared_bytes, occupancy, gpu)
-    sharing = partial(survey_sharing, launch, memory, wave)
-    work, demand = demand_of(placement, launch.blocks, tally, l2, sharing)
+    sharing = partial(find_sharing, launch, memory, wave)
+    work, demand = demand_of(placement, launch.blocks, counts, l2, sharing)
     prediction = predict(demand)
     return LaunchProfile(
         kernel.name,
@@ -147,12 +147,12 @@ def _machine_code(kernel: CompiledKernel, module: Module) -> MachineCode:
     with ThreadPoolExecutor(1) as pool:
         listing = pool.submit(disassemble, kernel.build.cubin)
         cpu_target.target_context.refresh()
-        routine(module.functions[kernel.entry])
+        decode_function(module.functions[kernel.entry])
         listing.result()
     return MachineCode(kernel, module)
 
 
-def _run_counted(call: KernelCall, memory: DeviceMemory, tally: Tally, trace: Trace) -> None:
+def _run_counted(call: KernelCall, memory: DeviceMemory, counts: Counts, trace: Trace) -> None:
     """Counts come from the plain build, and Numba's indices are checked in the other."""
     plain, checked = call.for_emulator(), call.for_emulator(checked=True)
     is_numba = bool(call.kernel.build.checked_ptx)
@@ -160,21 +160,21 @@ def _run_counted(call: KernelCall, memory: DeviceMemory, tally: Tally, trace: Tr
     if is_numba and indices is None:
         with memory.scratch():
             run_in_full(call, memory)
-        _run_all(plain, memory, tally, trace, finds_faults=False)
+        _run_all(plain, memory, counts, trace, finds_faults=False)
         return
     _refuse_if_too_large(plain, memory)
     if indices:
         _run_all(replace(checked, module=indices), memory, finds_faults=False)
-    _run_all(plain, memory, tally, trace)
+    _run_all(plain, memory, counts, trace)
     report_raised(call.kernel, plain, memory)
 
 
 def _run_sample(
-    call: KernelCall, memory: DeviceMemory, tally: Tally, trace: Trace, prints: bool
+    call: KernelCall, memory: DeviceMemory, counts: Counts, trace: Trace, prints: bool
 ) -> None:
     try:
         run_launch(
-            call.for_emulator(), memory, tally=tally, trace=trace, sample=True, prints=prints
+            call.for_emulator(), memory, counts=counts, trace=trace, sample=True, prints=prints
         )
     except KernelError:
         if call.kernel.build.checked_ptx:
@@ -186,7 +186,7 @@ def _run_sample(
 def _run_all(
     launch: Launch,
     memory: DeviceMemory,
-    tally: Tally | None = None,
+    counts: Counts | None = None,
     trace: Trace | None = None,
     finds_faults: bool = True,
 ) -> None:
@@ -197,7 +197,7 @@ def _run_all(
         run_launch(
             launch,
             memory,
-            tally=tally,
+            counts=counts,
             trace=trace,
             find_faults=finds_faults,
             prints=finds_faults,
@@ -208,12 +208,12 @@ def _run_all(
 @within_max_seconds()
 def seconds_in_full(launch: Launch, memory: DeviceMemory) -> float:
     """How long the emulator would take, by fixed rates."""
-    tally = Tally(counts_traffic=False)
+    counts = Counts(includes_traffic=False)
     # A block of the sample may wait in vain for one that was left out.
     may_wait = any(map(has_flags, launch.module.functions.values()))
     with memory.scratch(), suppress(*[HangError] * may_wait):
-        run_launch(launch, memory, tally=tally, sample=True, find_faults=False, prints=False)
-    instructions = sum(len(block.instructions) * count for block, count in tally.threads.items())
+        run_launch(launch, memory, counts=counts, sample=True, find_faults=False, prints=False)
+    instructions = sum(len(block.instructions) * count for block, count in counts.threads.items())
     seconds = instructions * SECONDS_PER_THREAD_INSTRUCTION
     return max(seconds, launch.blocks * SECONDS_PER_BLOCK)
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from warplab.emulator.memory.provenance import steering_windows, writable_windows
+from warplab.emulator.memory.provenance import control_windows, writable_windows
 from warplab.emulator.memory.regions import Bytes, DeviceMemory
-from warplab.emulator.partial_runs.pilot_runs import blocks_steer_each_other
+from warplab.emulator.partial_runs.pilot_runs import blocks_depend_on_each_other
 from warplab.emulator.sampling import ALWAYS_WHOLE
 from warplab.errors import KernelError, LaunchError
 from warplab.hardware import GPU
@@ -131,15 +131,15 @@ class Watcher:
         if self.host_is_misled:
             self._distrust(f"{call.kernel.name} is launched after a result was copied to the host")
             self._count_misled_launch()
-        elif not doubtful.isdisjoint(steering_windows(launch)):
+        elif not doubtful.isdisjoint(control_windows(launch)):
             self._distrust(f"where {call.kernel.name} goes depends on an earlier launch's results")
 
         sample = self.sample
         if self.seconds_left and (seconds := seconds_in_full(launch, memory)) < self.seconds_left:
             sample, self.seconds_left = False, self.seconds_left - seconds
         is_partial = sample and launch.blocks > ALWAYS_WHOLE
-        if is_partial and blocks_steer_each_other(launch.module.functions[launch.entry]):
-            self._distrust(f"the blocks of {call.kernel.name} steer one another")
+        if is_partial and blocks_depend_on_each_other(launch.module.functions[launch.entry]):
+            self._distrust(f"the blocks of {call.kernel.name} depend on one another")
         try:
             profile = profile_call(call, memory, self.gpu, self.l2, sample=sample)
         except KernelError as error:

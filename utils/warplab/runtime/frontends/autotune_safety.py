@@ -13,7 +13,7 @@ import numpy as np
 from warplab.compiler.kernel import CompiledKernel
 from warplab.emulator.analysis.dependence import feeding
 from warplab.emulator.memory.final_contents import Results, first_difference, stored_by
-from warplab.emulator.memory.provenance import steering_windows
+from warplab.emulator.memory.provenance import control_windows
 from warplab.emulator.memory.regions import DeviceMemory, window_of
 from warplab.emulator.run import run_launch
 from warplab.emulator.time_limit import time_limit
@@ -73,7 +73,7 @@ def require_repeatable(call: KernelCall, memory: DeviceMemory, restored: Collect
     if len(blocks) < launch.blocks:
         blocks[MAX_BLOCKS // 2 :] += launch.blocks - MAX_BLOCKS
         # A counter that the last block resets is left half way by some of the blocks.
-        ignored |= steering_windows(launch)
+        ignored |= control_windows(launch)
     run = partial(run_launch, launch, memory, only=blocks, find_faults=False, prints=False)
 
     runs: list[Results] = []

@@ -1,8 +1,8 @@
 """Replay a recording that is too large to emulate whole, far enough to judge its result.
 
-Going backwards through the launches, a survey of the whole grid finds the blocks that write the
+Going backwards through the launches, a pilot run of the whole grid finds the blocks that write the
 wanted elements, and then the blocks of earlier launches that write what those read. Only these run.
-The survey also tells which elements the other blocks would have written.
+The pilot run also tells which elements the other blocks would have written.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from warplab.emulator.memory.provenance import steering_windows
+from warplab.emulator.memory.provenance import control_windows
 from warplab.emulator.memory.regions import DeviceMemory, window_of
 from warplab.emulator.partial_runs.write_sets import ByteMasks, find_writers, mark_accesses
 from warplab.emulator.sampling import Numbers
@@ -103,7 +103,7 @@ def _choose(recording: Recording, memory: DeviceMemory, wanted: ByteMasks) -> di
         if not _has_launch(steps[:position]):
             continue
         # Before the earlier launches have run, the data cannot say where a block will read.
-        needs_everything = bool(steering_windows(launch)) or len(writers.blocks) == launch.blocks
+        needs_everything = bool(control_windows(launch)) or len(writers.blocks) == launch.blocks
         if not needs_everything:
             with memory.scratch(), within_max_seconds():
                 mark_accesses(launch, memory, writers.blocks, wanted, max_seconds())

@@ -8,7 +8,7 @@ from warplab.emulator.access import observe
 from warplab.emulator.checks.bounds import Access, locate
 from warplab.emulator.lanes import Lanes, Mask, compact, first_of, lane_value, uniform
 from warplab.emulator.memory.regions import Bytes, Region
-from warplab.emulator.operands import NotEmulated, Reader, Site
+from warplab.emulator.operands import InstructionSite, NotEmulated, Reader
 from warplab.emulator.registry import Step, decoder
 from warplab.emulator.state.barriers import Queue
 from warplab.emulator.state.frames import Frame
@@ -21,7 +21,7 @@ from warplab.ptx.program import Operand, names_in
 _HINTS = "L2::cache_hint L2::64B L2::128B L2::256B"
 
 
-def _source_size(site: Site, operand: Operand, size: int) -> Reader:
+def _source_size(site: InstructionSite, operand: Operand, size: int) -> Reader:
     """From src-size, or from the predicate ignore-src."""
     names = list(names_in(operand))
     is_predicate = any(site.function.registers.get(name) == "pred" for name in names)
@@ -44,7 +44,7 @@ def _source_size(site: Site, operand: Operand, size: int) -> Reader:
 
 
 @decoder("cp.async.ca.global cp.async.cg.global", optional=f"shared shared::cta {_HINTS}")
-def copy(site: Site) -> Step:
+def copy(site: InstructionSite) -> Step:
     instruction = site.instruction
     target, source, length, *more = site.operands[: -1 if site.has("L2::cache_hint") else None]
     size = site.constant(length)
@@ -104,24 +104,24 @@ def copy(site: Site) -> Step:
     return step
 
 
-def _queue(site: Site) -> Queue:
+def _queue(site: InstructionSite) -> Queue:
     return Queue.BULK if site.has("bulk") else Queue.COPIES
 
 
 @decoder("cp.async.commit_group", optional="bulk")
-def commit_group(site: Site) -> Step:
+def commit_group(site: InstructionSite) -> Step:
     queue = _queue(site)
     return lambda frame: async_work.commit(frame, queue)
 
 
 @decoder("cp.async.wait_group", optional="bulk read")
-def wait_group(site: Site) -> Step:
+def wait_group(site: InstructionSite) -> Step:
     queue, pending = _queue(site), site.constant(site.operands[0])
     return lambda frame: async_work.wait(frame, site.instruction, queue, pending, site.has("read"))
 
 
 @decoder("cp.async.wait_all")
-def wait_all(site: Site) -> Step:
+def wait_all(site: InstructionSite) -> Step:
     def step(frame: Frame) -> None:
         async_work.commit(frame, Queue.COPIES)
         async_work.wait(frame, site.instruction, Queue.COPIES, 0)
@@ -130,7 +130,7 @@ def wait_all(site: Site) -> Step:
 
 
 @decoder("createpolicy", optional="*")
-def create_policy(site: Site) -> Step:
+def create_policy(site: InstructionSite) -> Step:
     """A policy only advises the caches."""
     write, policy = site.writer(site.operands[0]), uniform(0, np.uint64)
     return lambda frame: write(frame, policy, None)

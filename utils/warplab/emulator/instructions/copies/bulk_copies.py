@@ -14,7 +14,7 @@ from warplab.emulator.lanes import Lanes, Mask, first_of, lane_value
 from warplab.emulator.memory import tensor_maps
 from warplab.emulator.memory.regions import GENERIC_BASE, Region
 from warplab.emulator.memory.tensor_maps import MAP_BYTES, Tiling
-from warplab.emulator.operands import NotEmulated, Reader, Site
+from warplab.emulator.operands import InstructionSite, NotEmulated, Reader
 from warplab.emulator.registry import Step, decoder
 from warplab.emulator.state.barriers import Queue
 from warplab.emulator.state.frames import Frame
@@ -112,18 +112,21 @@ def _one_per_block(mask: Mask) -> Iterator[Mask]:
     yield from (mask & (ranks == rank) for rank in range(1, most + 1))
 
 
-def _address(site: Site, operand: Operand) -> Reader:
+def _address(site: InstructionSite, operand: Operand) -> Reader:
     base, displacement = site.address(operand)
     return lambda frame: base(frame) + displacement
 
 
-def _global_and_shared(site: Site) -> tuple[Operand, Operand]:
+def _global_and_shared(site: InstructionSite) -> tuple[Operand, Operand]:
     destination, source = site.operands[:2]
     return (destination, source) if site.instruction.space == "global" else (source, destination)
 
 
 def _copy_step(
-    site: Site, barrier: int, sides: Callable[[_Issue], Sides], count: Callable[[Frame], Lanes]
+    site: InstructionSite,
+    barrier: int,
+    sides: Callable[[_Issue], Sides],
+    count: Callable[[Frame], Lanes],
 ) -> Step:
     """`barrier` is the position of a load's mbarrier among the operands."""
     instruction, is_store = site.instruction, site.instruction.space == "global"
@@ -149,7 +152,7 @@ def _copy_step(
 
 
 @decoder("cp.async.bulk.global", optional=_FORMS)
-def copy_bytes(site: Site) -> Step:
+def copy_bytes(site: InstructionSite) -> Step:
     far, near = (_address(site, operand) for operand in _global_and_shared(site))
     read_size = site.number(site.operands[2], "u32", "an index at")
 
@@ -176,7 +179,7 @@ def copy_bytes(site: Site) -> Step:
 
 
 @decoder("cp.async.bulk.tensor.global", optional=f"{_FORMS} {_TILES}")
-def copy_box(site: Site) -> Step:
+def copy_box(site: InstructionSite) -> Step:
     named, tile = _global_and_shared(site)
     if not isinstance(named, Group) or not isinstance(pointer := named.items[0], Name):
         raise NotEmulated("this form of tensor map operand")
@@ -265,5 +268,5 @@ def _check_corners(issue: _Issue, tiling: Tiling, corners: Lanes, address: int) 
 
 @decoder("prefetch.tensormap", optional="param const")
 @decoder("cp.async.bulk.prefetch.L2.global", optional=f"tensor L2::cache_hint {_TILES}")
-def prefetch(_: Site) -> Step:
+def prefetch(_: InstructionSite) -> Step:
     return lambda frame: None

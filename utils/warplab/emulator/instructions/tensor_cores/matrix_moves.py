@@ -17,7 +17,7 @@ from warplab.emulator.instructions.tensor_cores.matrix_registers import (
 )
 from warplab.emulator.lanes import Lanes
 from warplab.emulator.memory.regions import GENERIC_BASE
-from warplab.emulator.operands import Site
+from warplab.emulator.operands import InstructionSite
 from warplab.emulator.registry import Step, decoder
 from warplab.emulator.state.frames import Frame
 from warplab.hardware import WARP_SIZE
@@ -35,7 +35,7 @@ def _transposed(elements: Lanes) -> Lanes:
 class Rows:
     """The rows in shared memory. Each is a 16-byte access by the lane that gives its address."""
 
-    def __init__(self, site: Site, kind: str, address: Operand) -> None:
+    def __init__(self, site: InstructionSite, kind: str, address: Operand) -> None:
         self.instruction, self.is_transposed = site.instruction, site.has("trans")
         self.count = int(site.choice("x1", "x2", "x4")[1:])
         self.base, self.displacement = site.address(address)
@@ -49,14 +49,14 @@ class Rows:
             " elements, and that the tile is declared __align__(16)."
         )
         self.access = Access(site.instruction, kind, "shared", ROW_BYTES, advice=advice)
-        self.spare: Access | None = None
+        self.unused_lanes: Access | None = None
         if site.function.architecture <= 75 and lanes < WARP_SIZE:
             advice = (
                 f"{opcode}.x{self.count} uses the addresses of lanes 0 to {lanes - 1}, but on"
                 " this GPU those of the other lanes must be valid too. Let them repeat the first"
                 f" ones, with lane % {lanes}."
             )
-            self.spare = replace(self.access, advice=advice)
+            self.unused_lanes = replace(self.access, advice=advice)
 
     def givers(self, frame: Frame) -> Frame:
         """The frame, with only the lanes that give an address running."""
@@ -65,8 +65,11 @@ class Rows:
             return frame
         gives = np.arange(frame.batch.threads) % WARP_SIZE < SIDE * self.count
         givers = replace(frame, mask=frame.mask & gives)
-        if self.spare:
-            for access, lanes in ((self.access, givers.mask), (self.spare, frame.mask & ~gives)):
+        if self.unused_lanes:
+            for access, lanes in (
+                (self.access, givers.mask),
+                (self.unused_lanes, frame.mask & ~gives),
+            ):
                 locate(frame.batch, access, self.base(frame), self.displacement, lanes)
         return givers
 
@@ -84,7 +87,7 @@ class Rows:
 
 
 @decoder("ldmatrix.sync.m8n8", "b16", _MODIFIERS)
-def load_matrices(site: Site) -> Step:
+def load_matrices(site: InstructionSite) -> Step:
     rows = Rows(site, "load", site.operands[1])
     registers = Words(site, site.operands[0], rows.count)
 
@@ -105,7 +108,7 @@ def load_matrices(site: Site) -> Step:
 
 
 @decoder("stmatrix.sync.m8n8", "b16", _MODIFIERS)
-def store_matrices(site: Site) -> Step:
+def store_matrices(site: InstructionSite) -> Step:
     rows = Rows(site, "store", site.operands[0])
     registers = Words(site, site.operands[1], rows.count)
 
@@ -124,7 +127,7 @@ def store_matrices(site: Site) -> Step:
 
 
 @decoder("movmatrix.sync.m8n8.trans", "b16", "aligned")
-def transpose_matrix(site: Site) -> Step:
+def transpose_matrix(site: InstructionSite) -> Step:
     target, source = (Words(site, operand, 1) for operand in site.operands)
 
     def step(frame: Frame) -> None:

@@ -5,11 +5,11 @@ from functools import cache
 
 import numpy as np
 
-from warplab.emulator.analysis.slicing import steered_by
+from warplab.emulator.analysis.slicing import control_dependencies
 from warplab.emulator.instructions.tensor_cores.fragments import BITS, Fragment
 from warplab.emulator.jit import cached_njit
 from warplab.emulator.lanes import DTYPES, UNSIGNED, Lanes, any_lane, by_warp, first_of
-from warplab.emulator.operands import Site, items_of
+from warplab.emulator.operands import InstructionSite, items_of
 from warplab.emulator.registry import Step
 from warplab.emulator.state.frames import Frame, UnsetBits
 from warplab.errors import BarrierError
@@ -50,7 +50,7 @@ def stacked(frame: Frame, values: list[Lanes]) -> Lanes:
 class Words:
     """An operand of 32-bit registers, as one array: [register, block, thread]."""
 
-    def __init__(self, site: Site, operand: Operand, count: int) -> None:
+    def __init__(self, site: InstructionSite, operand: Operand, count: int) -> None:
         items = items_of(operand)
         if len(items) != count:
             raise site.unknown_form()
@@ -83,15 +83,15 @@ class Words:
                 frame.write(name, word, marks[position].max(axis=2), unset)
 
 
-def idle_in_surveys(site: Site, product: Step) -> Step:
-    """A survey of many blocks asks only where they go and what they touch."""
-    _, feeders = steered_by(site.function)
+def skipped_in_pilot_runs(site: InstructionSite, product: Step) -> Step:
+    """A pilot run of many blocks asks only where they go and what they touch."""
+    _, feeders = control_dependencies(site.function)
     if any(i.opcode in ("ld", "atom", "call", *MATRIX_OPCODES) for i in feeders):
         return product
     results, zero = written_by(site.instruction), np.zeros((1, 1), np.uint32)
 
     def step(frame: Frame) -> None:
-        if frame.batch.run.is_survey:
+        if frame.batch.run.is_pilot:
             frame.registers.update(dict.fromkeys(results, zero))
         else:
             product(frame)
@@ -153,7 +153,9 @@ def _pick(matrices: Lanes, cells: Lanes) -> Lanes:
 class MatrixWords(Words):
     """Registers that hold one matrix for each warp. Matrices are [warp, row, column]."""
 
-    def __init__(self, site: Site, operand: Operand, layout: Fragment, type_: str) -> None:
+    def __init__(
+        self, site: InstructionSite, operand: Operand, layout: Fragment, type_: str
+    ) -> None:
         self.type, self.sides = type_, (layout.rows, layout.columns)
         self.per_word = 32 // layout.bits
         super().__init__(site, operand, layout.cells.shape[1] // self.per_word)

@@ -4,11 +4,11 @@ from warplab.emulator.instructions.tensor_cores.fragments import BITS, fragment
 from warplab.emulator.instructions.tensor_cores.matrix_registers import (
     MatrixWords,
     added_integers,
-    idle_in_surveys,
     require_whole_warps,
+    skipped_in_pilot_runs,
 )
 from warplab.emulator.instructions.tensor_cores.sparsity import Metadata
-from warplab.emulator.operands import Site
+from warplab.emulator.operands import InstructionSite
 from warplab.emulator.registry import Step, decoder
 from warplab.emulator.state.frames import Frame
 
@@ -17,7 +17,7 @@ _SHAPES = "m8n8k16 m8n8k32 m16n8k4 m16n8k8 m16n8k16 m16n8k32 m16n8k64"
 
 
 @decoder("mma.sync", _TYPES, f"aligned row col satfinite sp sp::ordered_metadata {_SHAPES}")
-def multiply_accumulate(site: Site) -> Step:
+def multiply_accumulate(site: InstructionSite) -> Step:
     """The order and rounding of a sum of floats are unspecified; here it is a float32 matmul."""
     instruction, architecture = site.instruction, site.function.architecture
     types = [modifier for modifier in instruction.modifiers if modifier in BITS]
@@ -48,4 +48,4 @@ def multiply_accumulate(site: Site) -> Step:
         marks = d.product_marks(frame, *(each.matrix_marks(frame) for each in (a, b, c)))
         d.write(frame, d.as_words(total), marks)
 
-    return idle_in_surveys(site, step)
+    return skipped_in_pilot_runs(site, step)

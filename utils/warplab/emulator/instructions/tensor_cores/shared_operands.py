@@ -13,9 +13,9 @@ from warplab.emulator.instructions.tensor_cores.fragments import BITS
 from warplab.emulator.instructions.tensor_cores.matrix_registers import as_floats
 from warplab.emulator.lanes import UNSIGNED, Lanes, first_of
 from warplab.emulator.memory.regions import SMALL_WINDOW, Region
-from warplab.emulator.operands import Site
+from warplab.emulator.operands import InstructionSite
 from warplab.emulator.state.barriers import Queue
-from warplab.emulator.state.frames import Batch, Frame
+from warplab.emulator.state.frames import BlockBatch, Frame
 from warplab.emulator.state.uninitialized import require_set
 from warplab.emulator.sync import async_work
 from warplab.emulator.sync.async_work import Pieces
@@ -51,7 +51,13 @@ def _placed(
 
 class SharedOperand:
     def __init__(
-        self, site: Site, operand: Operand, name: str, type_: str, lines: int, is_k_major: bool
+        self,
+        site: InstructionSite,
+        operand: Operand,
+        name: str,
+        type_: str,
+        lines: int,
+        is_k_major: bool,
     ) -> None:
         self.instruction, self.name = site.instruction, name
         self.lines, self.is_k_major = lines, is_k_major
@@ -78,7 +84,7 @@ class SharedOperand:
                 chosen = np.broadcast_to(is_running & (bits == value), batch.blocks)
                 yield self._tile(batch, Descriptor.unpack(value), group, np.flatnonzero(chosen))
 
-    def _tile(self, batch: Batch, descriptor: Descriptor, group: int, blocks: Lanes) -> Tile:
+    def _tile(self, batch: BlockBatch, descriptor: Descriptor, group: int, blocks: Lanes) -> Tile:
         def message(problem: str, advice: str) -> str:
             who = batch.thread_name((int(blocks[0]), group * WARPGROUP))
             line = batch.quote(self.instruction)

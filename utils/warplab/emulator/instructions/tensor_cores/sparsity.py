@@ -8,7 +8,7 @@ import numpy as np
 
 from warplab.emulator.instructions.tensor_cores.fragments import BITS
 from warplab.emulator.lanes import Lanes
-from warplab.emulator.operands import Site
+from warplab.emulator.operands import InstructionSite
 from warplab.emulator.state.frames import Frame
 from warplab.emulator.state.uninitialized import require_set
 from warplab.errors import KernelError
@@ -19,7 +19,7 @@ ROWS = 16
 
 
 class Metadata:
-    def __init__(self, site: Site, type_: str) -> None:
+    def __init__(self, site: InstructionSite, type_: str) -> None:
         operand, selector = site.operands[4:]
         if BITS[type_] < 8 or not isinstance(selector, Literal):
             raise site.unknown_form()

@@ -8,15 +8,15 @@ from warplab.emulator.instructions.tensor_cores.fragments import BITS, accumulat
 from warplab.emulator.instructions.tensor_cores.matrix_registers import (
     MatrixWords,
     added_integers,
-    idle_in_surveys,
+    skipped_in_pilot_runs,
 )
 from warplab.emulator.instructions.tensor_cores.shared_operands import SharedOperand, Tile
 from warplab.emulator.jit import cached_njit
 from warplab.emulator.lanes import Lanes, Mask, first_of
-from warplab.emulator.operands import Site
+from warplab.emulator.operands import InstructionSite
 from warplab.emulator.registry import Step, decoder
 from warplab.emulator.state.barriers import Queue
-from warplab.emulator.state.frames import Batch, Frame
+from warplab.emulator.state.frames import BlockBatch, Frame
 from warplab.emulator.sync import async_work
 from warplab.errors import BarrierError, HangError
 from warplab.hardware import GPU, WARP_SIZE
@@ -47,7 +47,7 @@ def _whole_warpgroups(frame: Frame, instruction: Instruction) -> Mask:
 
 
 @decoder("wgmma.fence.sync.aligned")
-def fence(site: Site) -> Step:
+def fence(site: InstructionSite) -> Step:
     def step(frame: Frame) -> None:
         frame.batch.warpgroups.fence(site.instruction, _whole_warpgroups(frame, site.instruction))
 
@@ -55,7 +55,7 @@ def fence(site: Site) -> Step:
 
 
 @decoder("wgmma.commit_group.sync.aligned")
-def commit_group(site: Site) -> Step:
+def commit_group(site: InstructionSite) -> Step:
     def step(frame: Frame) -> None:
         frame.batch.warpgroups.commit(site.instruction, _whole_warpgroups(frame, site.instruction))
         async_work.commit(frame, Queue.WGMMA)
@@ -64,7 +64,7 @@ def commit_group(site: Site) -> Step:
 
 
 @decoder("wgmma.wait_group.sync.aligned")
-def wait_group(site: Site) -> Step:
+def wait_group(site: InstructionSite) -> Step:
     pending = site.constant(site.operands[0])
 
     def step(frame: Frame) -> None:
@@ -75,7 +75,7 @@ def wait_group(site: Site) -> Step:
 
 
 def _by_warp(
-    batch: Batch, tiles: list[Tile], parts: list[Lanes | None], split: bool
+    batch: BlockBatch, tiles: list[Tile], parts: list[Lanes | None], split: bool
 ) -> Lanes | None:
     """[warp, line], from each tile's [block, line]. Warps `split` the lines, or each has all."""
     found = None
@@ -104,7 +104,7 @@ def _add(product: Lanes, blocks: Lanes, first_warp: int, cells: Lanes, held: Lan
 class Product:
     """D = A @ B + D. Each warp has 16 rows of A and of D, laid out as for mma.sync."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: InstructionSite) -> None:
         self.instruction = instruction = site.instruction
         d, a, b, adds, *immediates = site.operands
         # Integers have no signs, and only 16-bit elements can be transposed.
@@ -165,12 +165,12 @@ class Product:
 
 
 @decoder("wgmma.mma_async.sync.aligned", _TYPES, f"satfinite {_SHAPES}")
-def multiply_accumulate(site: Site) -> Step:
-    return idle_in_surveys(site, Product(site))
+def multiply_accumulate(site: InstructionSite) -> Step:
+    return skipped_in_pilot_runs(site, Product(site))
 
 
 @decoder("setmaxnreg.sync.aligned", "u32", "inc dec")
-def set_register_count(site: Site) -> Step:
+def set_register_count(site: InstructionSite) -> Step:
     count = site.constant(site.operands[0])
     releases = sum(i.opcode == "setmaxnreg" and "dec" in i.modifiers for i in site.function.body)
 

@@ -8,8 +8,8 @@ from warplab.emulator.access import load, store
 from warplab.emulator.checks.bounds import Access
 from warplab.emulator.instructions.tensor_cores.fragments import BITS, Fragment, fragment
 from warplab.emulator.instructions.tensor_cores.matrix_registers import (
-    idle_in_surveys,
     require_whole_warps,
+    skipped_in_pilot_runs,
     stacked,
 )
 from warplab.emulator.lanes import (
@@ -23,7 +23,7 @@ from warplab.emulator.lanes import (
     widen,
 )
 from warplab.emulator.memory.regions import GENERIC_BASE
-from warplab.emulator.operands import NotEmulated, Site, items_of
+from warplab.emulator.operands import InstructionSite, NotEmulated, items_of
 from warplab.emulator.registry import Step, decoder
 from warplab.emulator.state.frames import Frame
 from warplab.errors import BarrierError, MisalignedError
@@ -72,7 +72,7 @@ class Matrices:
 class Registers:
     """The operand that holds a fragment."""
 
-    def __init__(self, site: Site, operand: Operand, layout: Fragment) -> None:
+    def __init__(self, site: InstructionSite, operand: Operand, layout: Fragment) -> None:
         self.site, self.layout, self.word_bytes = site, layout, max(4, layout.bits // 8)
         self.per_word = 8 * self.word_bytes // layout.bits
         self.operands = items_of(operand)
@@ -114,7 +114,7 @@ def _stacked_marks(frame: Frame, marks: list[Lanes | None]) -> Lanes | None:
 class Tile:
     """The matrix in memory that a load or store moves."""
 
-    def __init__(self, site: Site, kind: str, address: Operand) -> None:
+    def __init__(self, site: InstructionSite, kind: str, address: Operand) -> None:
         self.instruction = instruction = site.instruction
         matrix, type_ = site.choice("a", "b", "c", "d"), site.choice(*BITS)
         self.layout = layout = fragment(
@@ -176,7 +176,7 @@ class Tile:
 
 
 @decoder("wmma.load", optional=f"{_MODIFIERS} {_SPACES} a b c")
-def load_fragment(site: Site) -> Step:
+def load_fragment(site: InstructionSite) -> Step:
     tile = Tile(site, "load", site.operands[1])
     registers = Registers(site, site.operands[0], tile.layout)
 
@@ -195,7 +195,7 @@ def load_fragment(site: Site) -> Step:
 
 
 @decoder("wmma.store.d", optional=f"{_MODIFIERS} {_SPACES}")
-def store_fragment(site: Site) -> Step:
+def store_fragment(site: InstructionSite) -> Step:
     tile = Tile(site, "store", site.operands[0])
     registers = Registers(site, site.operands[1], tile.layout)
 
@@ -224,7 +224,7 @@ def _numbers(bits: Lanes, type_: str) -> Lanes:
 
 
 @decoder("wmma.mma", optional=f"{_MODIFIERS} rn satfinite xor and popc")
-def multiply_accumulate(site: Site) -> Step:
+def multiply_accumulate(site: InstructionSite) -> Step:
     """The order and rounding of the sum are unspecified; here it is a float32 matmul."""
     m, n, k = shape = site.instruction.matrix_shape
     types = [modifier for modifier in site.instruction.modifiers if modifier in BITS]
@@ -258,4 +258,4 @@ def multiply_accumulate(site: Site) -> Step:
         bits = d.astype(dtype).view(UNSIGNED[dtype.itemsize]).reshape(len(d), -1)
         result.write(frame, Matrices(bits, marks))
 
-    return idle_in_surveys(site, step)
+    return skipped_in_pilot_runs(site, step)
