@@ -11,7 +11,7 @@ import warplab as wl
 from warplab.compiler.headers import own_headers
 from warplab.course.catalogue import find_exercise
 from warplab.course.checking.check import judge, passes
-from warplab.numba_bridge.twins import Twin
+from warplab.numba_bridge.kernel_copies import KernelCopy
 
 KERNEL = '\nextern "C" __global__ void k(int* y) { *y = V; }'
 
@@ -149,7 +149,7 @@ def test_numbas_own_build_of_a_copy_has_the_current_device_functions(settings):
     cuda.jit("void(int32[::1])")(kernel)
     settings.DEEP = 12345
     again = cuda.jit("void(int32[::1])")(kernel)
-    assert not constant_in(again) and constant_in(Twin.of(again))
+    assert not constant_in(again) and constant_in(KernelCopy.of(again))
 
 
 def test_a_gpu_measures_the_current_kernel(real_gpu, settings):

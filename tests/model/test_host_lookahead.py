@@ -208,9 +208,9 @@ def test_beside_a_gpu_that_runs_nothing_a_read_of_its_arrays_is_a_caveat(steers)
         for _ in range(2):
             numba_step[1, THREADS](x, flag)
 
-    beside = launch_profiler.Watcher(wl.current_gpu(), sample=True, idles_gpu=True)
+    beside = launch_profiler.LaunchProfiler(wl.current_gpu(), sample=True, idles_gpu=True)
     arrays = tuple(cuda.to_device(np.zeros(size, np.int32)) for size in (THREADS, 1))
-    with current().watching(beside):
+    with current().profiling(beside):
         beside.call(reads if steers else only_launches, arrays)
     assert bool(beside.caveat) == steers
 

@@ -36,13 +36,11 @@ from warplab.errors import (
 )
 from warplab.machine import MachineError
 from warplab.model.timing import Timing
-from warplab.runtime.backend import current_backend, current_gpu, setup
+from warplab.runtime.backend import current_backend, current_gpu, perf_counter, setup, torch_device
 from warplab.runtime.cuda_cpp.raw_kernel import RawKernel
 from warplab.runtime.cuda_cpp.tensor_map import tensor_map
 from warplab.runtime.timeline import timeline
-from warplab.runtime.timing.host_clock import perf_counter
 from warplab.runtime.timing.profiling import Profile, bench, profile
-from warplab.runtime.torch_device import torch_device
 from warplab.runtime.workers.pool import run_workers, worker_session
 from warplab.views.diagrams import diagram
 from warplab.views.profiles.assembly import assembly

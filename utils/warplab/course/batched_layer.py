@@ -8,10 +8,9 @@ import numpy as np
 from numba import cuda
 
 from warplab.model.timing import Timing
-from warplab.runtime.backend import current_backend
+from warplab.runtime.backend import current_backend, torch_device
 from warplab.runtime.cuda_cpp.raw_kernel import RawKernel
 from warplab.runtime.timing.profiling import bench
-from warplab.runtime.torch_device import torch_device
 
 _SOURCE = r"""
 #include <cuda_fp16.h>

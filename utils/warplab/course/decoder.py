@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from warplab.course.language_models import language_model
-from warplab.runtime.torch_device import torch_device
+from warplab.runtime.backend import torch_device
 
 
 class Cache:

@@ -25,7 +25,15 @@ from warplab.ptx.parser import parse
 from warplab.ptx.program import Instruction
 from warplab.runtime.backend import current
 from warplab.runtime.cuda_cpp.raw_kernel import RawKernel
-from warplab.runtime.recording import Copy, Manner, Recording, Refused, Replay, ReplayMemory, record
+from warplab.runtime.recording import (
+    Copy,
+    Recording,
+    RecordingOptions,
+    Refused,
+    Replay,
+    ReplayMemory,
+    record,
+)
 from warplab.runtime.replay.later_calls import may_keep_state, second_call_differs
 from warplab.runtime.timing.profiling import Profile
 from warplab.triton_bridge.compiling import LANGUAGE as TRITON
@@ -146,9 +154,9 @@ class KernelExercise:
         return _Decided(Verdict(self.name, "failed", [f"With {problem}:", *reasons]))
 
     def _record(self, answer: Answer, problem: Problem, configuration: int) -> Recording:
-        arrays, manner = [*problem.inputs, problem.output], Manner(True, configuration)
+        arrays, options = [*problem.inputs, problem.output], RecordingOptions(True, configuration)
         try:
-            recording = record(answer, arrays, *problem.scalars, manner=manner)
+            recording = record(answer, arrays, *problem.scalars, options=options)
         except Refused as refusal:
             raise _Decided(Verdict(self.name, "failed", [str(refusal)])) from None
         except CompileError as error:

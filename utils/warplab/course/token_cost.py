@@ -19,8 +19,8 @@ from warplab.model.prediction import total
 from warplab.model.timing import Timing, format_seconds
 from warplab.runtime.backend import current_backend
 from warplab.runtime.device.emulation import LaunchProfile
-from warplab.runtime.timing.measuring import measure
 from warplab.runtime.timing.profiling import bench, profile
+from warplab.runtime.timing.timer import measure
 from warplab.views.drawing.canvas import Picture
 
 

@@ -21,7 +21,7 @@ from warplab.course.verdict import Answer, describe_exception
 from warplab.definitions.judging import with_current_definitions
 from warplab.errors import KernelError, LaunchError
 from warplab.runtime.backend import current
-from warplab.runtime.recording import Manner, Recording, record
+from warplab.runtime.recording import Recording, RecordingOptions, record
 from warplab.runtime.replay.later_calls import without_addresses
 from warplab.runtime.replay.partial import PartialResult, replay_in_part
 from warplab.runtime.timing.timed_call import LaunchKey, TimedCall, launch_key
@@ -102,8 +102,8 @@ def recordings_of(answer: Answer, problem: Problem) -> list[Recording]:
     """One for each configuration that an autotuner could choose."""
 
     def recorded(configuration: int) -> Recording:
-        manner = Manner(configuration=configuration)
-        return record(answer, [*problem.inputs, problem.output], *problem.scalars, manner=manner)
+        options = RecordingOptions(configuration=configuration)
+        return record(answer, [*problem.inputs, problem.output], *problem.scalars, options=options)
 
     first = recorded(0)
     return [first, *map(recorded, range(1, first.configurations))]

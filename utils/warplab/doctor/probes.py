@@ -18,12 +18,11 @@ from warplab.doctor.findings import Finding
 from warplab.doctor.storage import judge_cache
 from warplab.errors import CompileError, LaunchError
 from warplab.numba_bridge.compatibility import small_grids_allowed
-from warplab.runtime.backend import current, start
+from warplab.runtime.backend import current, start, torch_device
 from warplab.runtime.cuda_cpp.raw_kernel import RawKernel
 from warplab.runtime.real_gpu.probe import NoGPU, try_gpu
 from warplab.runtime.real_gpu.why_unusable import Reason, this_machine
 from warplab.runtime.timing.profiling import bench, profile
-from warplab.runtime.torch_device import torch_device
 
 SIZE = 100
 MANY_BLOCKS = 2**22

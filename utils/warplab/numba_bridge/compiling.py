@@ -35,9 +35,9 @@ from warplab.errors import KernelError, UnsupportedError
 from warplab.hardware.gpus import Capability
 from warplab.numba_bridge import annotations
 from warplab.numba_bridge.compatibility import also
+from warplab.numba_bridge.kernel_copies import options_of, typed_as_copies
 from warplab.numba_bridge.messages import compile_error, raised_error
 from warplab.numba_bridge.out_of_date import note_build
-from warplab.numba_bridge.twins import options_of, typed_as_twins
 from warplab.ptx.source import Source
 
 _OPTIONS = ("fastmath", "opt", "debug", "lineinfo", "ftz", "fma", "prec_div", "prec_sqrt")
@@ -200,7 +200,7 @@ def _offline(cc: Capability, function: Any, is_debug: bool) -> Iterator[None]:
     device = SimpleNamespace(compute_capability=cc)
     ours = {function}
 
-    def options_of_twin(original: Any) -> dict[str, Any]:
+    def options_of_copy(original: Any) -> dict[str, Any]:
         """Device functions are compiled through private copies, which carry lines and checks."""
         ours.add(original.py_func)
         return _with_lines(original)
@@ -217,7 +217,7 @@ def _offline(cc: Capability, function: Any, is_debug: bool) -> Iterator[None]:
         (dispatcher, "get_current_device", lambda: device),
         (codegen.CUDACodeLibrary, "_ensure_cc", lambda _, wanted: wanted or cc),
         (codegen.CUDACodeLibrary, "get_asm_str", _ir_in_place_of_ptx),
-        (CUDADispatcher, "_numba_type_", typed_as_twins(options_of_twin)),
+        (CUDADispatcher, "_numba_type_", typed_as_copies(options_of_copy)),
         (Lower, "__init__", start_lowering),
         (Lower, "lower_inst", annotations.annotating_lowerer(ours.__contains__)),
     ]

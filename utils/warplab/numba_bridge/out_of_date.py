@@ -16,7 +16,7 @@ from warplab.compiler.headers import OwnHeaders
 from warplab.definitions.frozen import Frozen, Read
 from warplab.definitions.judging import settled
 from warplab.definitions.reading import function_in
-from warplab.numba_bridge.twins import Twin
+from warplab.numba_bridge.kernel_copies import KernelCopy
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class _Build:
 class _History:
     builds: dict[tuple[Any, object], _Build] = field(default_factory=dict)
     """By the arguments' types, and the GPU that it is for or None for Numba's own."""
-    twin: Twin | None = None
+    copy: KernelCopy | None = None
     has_warned: bool = False
 
 
@@ -57,7 +57,7 @@ def note_build(
     if function is None or (types, target) in builds:
         return
     frozen = [Frozen(function)]
-    if target is None and not isinstance(kernel, Twin):
+    if target is None and not isinstance(kernel, KernelCopy):
         called = [read.value for read in frozen[0].reads if isinstance(read.value, CUDADispatcher)]
         frozen += [b.frozen[0] for each in called for b in _history(each).builds.values()]
     builds[types, target] = _Build(frozen, list(files()))
@@ -81,9 +81,9 @@ def _current(kernel: Any) -> Any:
     )
     if function_in(kernel) is None or not (is_unknown or _may_be_stale(kernel)):
         return kernel
-    if history.twin is None or _may_be_stale(history.twin):
-        history.twin = Twin.of(kernel)
-    return history.twin
+    if history.copy is None or _may_be_stale(history.copy):
+        history.copy = KernelCopy.of(kernel)
+    return history.copy
 
 
 def _may_be_stale(kernel: Any) -> bool:
@@ -91,7 +91,7 @@ def _may_be_stale(kernel: Any) -> bool:
     if any(b.changes() or any(files.may_be_edited() for files in b.files) for b in builds):
         return True
     # A first launch on a GPU would take device functions as Numba compiled them earlier.
-    function = None if isinstance(kernel, Twin) else function_in(kernel)
+    function = None if isinstance(kernel, KernelCopy) else function_in(kernel)
     called = [read.value for read in Frozen(function).reads] if function else []
     helpers = (_history(each) for each in called if isinstance(each, CUDADispatcher))
     return any(build.changes() for helper in helpers for build in helper.builds.values())

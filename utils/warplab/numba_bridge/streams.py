@@ -56,14 +56,14 @@ class Event:
 
     def __init__(self, device: Device) -> None:
         self._device, self._clock, self._time = device, device.clock, 0
-        self._clock.is_watched, self._is_recorded = True, False
+        self._clock.times_launches, self._is_recorded = True, False
         self._progress: Any = {}
         self._has_said_no = False
 
     def record(self, stream: Any = 0) -> None:
         with one_call_at_a_time:
             self._clock = _clock_in_use(self._device)
-            self._clock.is_watched = self._is_recorded = True
+            self._clock.times_launches = self._is_recorded = True
             self._time = self._clock.queue(int(stream or 0), 0)
             self._progress = self._clock.order.reach(int(stream or 0))
             self._has_said_no = False

@@ -1,8 +1,10 @@
-"""Choose between the real GPU and the emulator."""
+"""Choose between the real GPU and the emulator, and answer what depends on that choice."""
 
 import os
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 from warplab.errors import CompileError
 from warplab.hardware import DEFAULT_GPU, GPU, GPUChoice, assumptions, find_gpu
@@ -17,6 +19,9 @@ from warplab.runtime.device.uninitialized_tensors import mark_new_tensors
 from warplab.runtime.real_gpu.probe import NoGPU, try_gpu
 from warplab.runtime.session import Session
 from warplab.triton_bridge.launches import why_unsupported
+
+if TYPE_CHECKING:
+    import torch
 
 BACKENDS = ("gpu", "emulator")
 
@@ -158,6 +163,23 @@ def current_gpu() -> GPU:
 def current_backend() -> str:
     """Where launches run: "gpu" or "emulator"."""
     return current().backend
+
+
+def torch_device() -> "torch.device":
+    """Where to keep tensors for kernels: "cuda" if the real GPU is in use and PyTorch has CUDA."""
+    import torch
+
+    return torch.device("cuda" if current().device is None and torch.cuda.is_available() else "cpu")
+
+
+def perf_counter() -> float:
+    """`time.perf_counter()` on a GPU, and the host's predicted time on the emulator, in seconds.
+
+    The predicted time moves only while the host waits for the GPU or for a copy, and by an assumed
+    cost at a kernel's first launch. Python's own time, and the emulator's, are no part of it.
+    """
+    device = current().device
+    return device.clock.host_seconds() if device else time.perf_counter()
 
 
 def _launch(request: NumbaLaunch) -> None:

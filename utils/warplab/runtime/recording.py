@@ -21,7 +21,7 @@ from warplab.runtime.backend import current
 from warplab.runtime.device.emulated import EmulatedDevice
 from warplab.runtime.device.emulation import LaunchProfile
 from warplab.runtime.device.kernel_call import KernelCall
-from warplab.runtime.device.launch_profiler import Watcher
+from warplab.runtime.device.launch_profiler import LaunchProfiler
 from warplab.runtime.device.torch_storage import TensorMemory
 
 MAX_LAUNCHES = 256
@@ -87,7 +87,7 @@ class Recording:
 
 
 @dataclass(frozen=True)
-class Manner:
+class RecordingOptions:
     """How a function is recorded."""
 
     twice: bool = False
@@ -110,7 +110,7 @@ class Tuning:
 
 
 @dataclass(frozen=True)
-class _Loan:
+class _StagedArray:
     """A host array that was passed to a launch. Only its device copy will hold the result."""
 
     host: Bytes
@@ -127,26 +127,26 @@ class _Loan:
 
 
 @dataclass(frozen=True)
-class Proxy:
+class RecordedAnswer:
     """In place of a function, for `record` to ask: the grader keeps and supplies recordings so."""
 
-    recording: Callable[[Sequence[ArraySpec], tuple[Any, ...], Manner], Recording]
+    recording: Callable[[Sequence[ArraySpec], tuple[Any, ...], RecordingOptions], Recording]
 
     def __call__(self, *arguments: Any) -> NoReturn:
         raise Refused("A check that calls the function itself cannot be graded.")
 
 
-class _LentTensors(TensorMemory):
+class _RecordedTensors(TensorMemory):
     """In a recording, a tensor is a host array like any other."""
 
     def __init__(self, recorder: EmulatedDevice) -> None:
         super().__init__(recorder.memory, recorder.allocate)
         self._recorder = recorder
 
-    def bring_in(self, storage: Any) -> Region:
-        return self._recorder.borrow(storage, read_storage(storage), 0)
+    def stage_in(self, storage: Any) -> Region:
+        return self._recorder.stage_in(storage, read_storage(storage), 0)
 
-    def bring_out(self, regions: Mapping[Any, Region]) -> None:
+    def stage_out(self, regions: Mapping[Any, Region]) -> None:
         pass
 
 
@@ -161,8 +161,8 @@ class _Recorder(EmulatedDevice):
         self.regions: list[Region] = []
         self.steps: list[Step] = []
         self.refusal: Refused | None = None
-        self._loans: list[_Loan] = []
-        self.tensors = _LentTensors(self)
+        self._staged: list[_StagedArray] = []
+        self.tensors = _RecordedTensors(self)
 
     def _refuse(self, reason: str) -> NoReturn:
         self.refusal = Refused(reason)
@@ -178,9 +178,9 @@ class _Recorder(EmulatedDevice):
 
     def upload(self, address: int, data: Bytes, stream: int) -> None:
         self._require_own(address)
-        for loan in reversed(self._loans):
-            if (offset := loan.offset_of(data)) is not None:
-                self.steps.append(Copy(address, loan.region.base + offset, data.size))
+        for staged in reversed(self._staged):
+            if (offset := staged.offset_of(data)) is not None:
+                self.steps.append(Copy(address, staged.region.base + offset, data.size))
                 return
         self.steps.append(Upload(address, data.tobytes()))
 
@@ -202,15 +202,17 @@ class _Recorder(EmulatedDevice):
     def retire(self) -> None:
         self._refuse("It calls wl.setup(). Call that once, outside the function.")
 
-    def borrow(self, host: Any, data: Bytes, stream: int) -> Region:
+    def stage_in(self, host: Any, data: Bytes, stream: int) -> Region:
         """A host array that carries a result from one launch to the next keeps its device copy."""
-        for loan in reversed(self._loans):
-            if loan.host.size == data.size and loan.offset_of(data) == 0:
-                return loan.region
-        self._loans.append(_Loan(data, data.tobytes(), super().borrow(host, data, stream)))
-        return self._loans[-1].region
+        for staged in reversed(self._staged):
+            if staged.host.size == data.size and staged.offset_of(data) == 0:
+                return staged.region
+        self._staged.append(
+            _StagedArray(data, data.tobytes(), super().stage_in(host, data, stream))
+        )
+        return self._staged[-1].region
 
-    def give_back(self, region: Region, data: Bytes, stream: int) -> None:
+    def stage_out(self, region: Region, data: Bytes, stream: int) -> None:
         pass
 
     def launch(self, call: KernelCall) -> None:
@@ -237,15 +239,19 @@ class _Recorder(EmulatedDevice):
 
         Nothing has run, so it is filled for the while. Otherwise a reset could not be seen.
         """
-        zeros = [loan for loan in self._loans if loan.host.flags.writeable and not loan.host.any()]
+        zeros = [
+            staged
+            for staged in self._staged
+            if staged.host.flags.writeable and not staged.host.any()
+        ]
         try:
-            for loan in zeros:
-                loan.host[:] = 0xFF
-            self._loans = [replace(loan, contents=loan.host.tobytes()) for loan in zeros]
+            for staged in zeros:
+                staged.host[:] = 0xFF
+            self._staged = [replace(staged, contents=staged.host.tobytes()) for staged in zeros]
             yield
         finally:
-            for loan in zeros:
-                loan.host[:] = 0
+            for staged in zeros:
+                staged.host[:] = 0
 
 
 def recorded_tuning() -> Tuning | None:
@@ -258,17 +264,20 @@ def is_recording() -> bool:
     return isinstance(current().device, _Recorder)
 
 
-_ONCE = Manner()
+_ONCE = RecordingOptions()
 
 
 def record(
-    fn: Callable[..., object], arrays: Sequence[ArraySpec], *scalars: Any, manner: Manner = _ONCE
+    fn: Callable[..., object],
+    arrays: Sequence[ArraySpec],
+    *scalars: Any,
+    options: RecordingOptions = _ONCE,
 ) -> Recording:
     """Call `fn(*arrays, *scalars)` with device arrays that hold nothing."""
-    if isinstance(fn, Proxy):
-        return fn.recording(arrays, scalars, manner)
+    if isinstance(fn, RecordedAnswer):
+        return fn.recording(arrays, scalars, options)
     session = current()
-    recorder = _Recorder(session.gpu, manner.configuration)
+    recorder = _Recorder(session.gpu, options.configuration)
     with session.using(recorder):
         given = [cuda.device_array(a.shape, a.dtype, order=a.order) for a in arrays]
         addresses = {
@@ -283,7 +292,7 @@ def record(
             return Recording(session.gpu, addresses, allocations, steps)
 
         first, second = call(), None
-        if manner.twice:
+        if options.twice:
             with recorder.after_a_call():
                 second = call()
     count, words = recorder.tuning.configurations, str(recorder.tuning)
@@ -317,9 +326,9 @@ class Replay:
         self._addresses, device = recording.addresses, EmulatedDevice(recording.gpu, memory)
         memory.write_inputs(recording, inputs)
 
-        device.watcher = watcher = Watcher(recording.gpu, sample=False) if counts else None
+        device.profiler = profiler = LaunchProfiler(recording.gpu, sample=False) if counts else None
         _take_steps(recording, device)
-        self.launches: list[LaunchProfile] = watcher.launches if watcher else []
+        self.launches: list[LaunchProfile] = profiler.launches if profiler else []
 
     def result(self, array: ArraySpec) -> tuple[np.ndarray, np.ndarray]:
         """Its values, and which of them nothing wrote."""
@@ -340,9 +349,9 @@ def sample_launches(recording: Recording, inputs: Mapping[str, np.ndarray]) -> l
     memory = ReplayMemory([recording])
     memory.write_inputs(recording, inputs)
     device = EmulatedDevice(recording.gpu, memory)
-    device.watcher = watcher = Watcher(recording.gpu, sample=True)
+    device.profiler = profiler = LaunchProfiler(recording.gpu, sample=True)
     _take_steps(recording, device)
-    return watcher.launches
+    return profiler.launches
 
 
 def _take_steps(recording: Recording, device: EmulatedDevice) -> None:

@@ -19,9 +19,9 @@ from warplab.runtime.compile_targets import compile_for
 from warplab.runtime.device.call_site import add_calling_line
 from warplab.runtime.device.emulated import EmulatedDevice
 from warplab.runtime.device.kernel_call import KernelCall, check_resources, geometry, stream_number
-from warplab.runtime.device.launch_profiler import Watcher
+from warplab.runtime.device.launch_profiler import LaunchProfiler
 from warplab.runtime.device.staging import Staging
-from warplab.runtime.device.wall_clock_warning import StopwatchNote
+from warplab.runtime.device.wall_clock_warning import WallClockWarning
 
 
 class CannotMeasure(Exception):
@@ -53,11 +53,11 @@ class Session:
     gpu: GPU
     device: EmulatedDevice | None = None
     """None while the real GPU is in use."""
-    watcher: Watcher | None = None
+    profiler: LaunchProfiler | None = None
     patches: ExitStack | None = None
     """Of other libraries, if wl.setup() chose the emulator."""
     is_measuring: bool = False
-    stopwatch_note: StopwatchNote = field(default_factory=StopwatchNote)
+    wall_clock_warning: WallClockWarning = field(default_factory=WallClockWarning)
 
     @property
     def backend(self) -> str:
@@ -66,19 +66,19 @@ class Session:
     @contextmanager
     def using(self, device: EmulatedDevice) -> Iterator[None]:
         """Put another device behind numba.cuda for a while."""
-        previous, self.device, self.watcher = (self.device, self.watcher), device, None
+        previous, self.device, self.profiler = (self.device, self.profiler), device, None
         try:
             with driver.stand_in(device):
                 yield
         finally:
-            device.hazards.abandon()
-            self.device, self.watcher = previous
+            device.stream_races.abandon()
+            self.device, self.profiler = previous
 
     @contextmanager
-    def watching(self, watcher: Watcher) -> Iterator[None]:
+    def profiling(self, profiler: LaunchProfiler) -> Iterator[None]:
         with ExitStack() as stack:
             for owner in filter(None, (self, self.device)):
-                stack.enter_context(patch.object(owner, "watcher", watcher))
+                stack.enter_context(patch.object(owner, "profiler", profiler))
             yield
 
     def launch(self, request: LaunchRequest) -> None:
@@ -93,12 +93,12 @@ class Session:
         grid, block = geometry(request.name, request.grid, request.block)
         if not isinstance(request.shared_bytes, numbers.Integral) or request.shared_bytes < 0:
             raise LaunchError(f"dynamic shared memory cannot be {request.shared_bytes!r} bytes")
-        watcher, is_emulated = self.watcher, self.device is not None
-        if is_emulated or watcher:
+        profiler, is_emulated = self.profiler, self.device is not None
+        if is_emulated or profiler:
             # On a real GPU, a profile comes from a sample of blocks on a copy of the arguments.
             device = self.device or EmulatedDevice(self.gpu)
-            device.watcher = watcher
-            gpu = watcher.gpu if watcher else device.gpu
+            device.profiler = profiler
+            gpu = profiler.gpu if profiler else device.gpu
             stream = stream_number(request.stream) if is_emulated else 0
             kernel, after = compile_for(gpu, request.compile), list[Any]()
             staging = Staging(device, stream, mirrors=not is_emulated)
@@ -109,16 +109,16 @@ class Session:
                 check_resources(call, gpu, request.max_dynamic_shared)
             except LaunchError as error:
                 raise as_driver_error(error) from None
-            if not watcher:
-                self.stopwatch_note.before_launch(gpu.name)
+            if not profiler:
+                self.wall_clock_warning.before_launch(gpu.name)
             device.launch(call)
             if is_emulated:
                 staging.update_tensors()
-            if is_emulated and (watcher is None or watcher.keeps_results):
+            if is_emulated and (profiler is None or profiler.keeps_results):
                 staging.copy_back()
                 for finish in after:
                     finish()
-        if not is_emulated and (watcher is None or watcher.also_on_gpu):
+        if not is_emulated and (profiler is None or profiler.also_on_gpu):
             _run_on_gpu(request, grid, block, self.gpu)
 
 

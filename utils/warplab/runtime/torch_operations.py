@@ -48,7 +48,7 @@ def _caller() -> str:
     return frame.f_code.co_name if frame else ""
 
 
-class _Listener(TorchDispatchMode):
+class _OperationLog(TorchDispatchMode):
     def __init__(self, views: bool) -> None:
         super().__init__()
         self.views = views
@@ -79,9 +79,9 @@ def operations(fn: Callable[..., object], *args: Any, views: bool = False) -> pd
     """
     if not callable(fn):
         raise TypeError(f"The first argument is a function that calls PyTorch, not {fn!r}.")
-    with _Listener(views) as listener:
+    with _OperationLog(views) as log:
         fn(*args)
-    return pd.DataFrame(listener.rows, columns=COLUMNS)
+    return pd.DataFrame(log.rows, columns=COLUMNS)
 
 
 def implementations(operation: str) -> str:

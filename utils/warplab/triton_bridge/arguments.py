@@ -42,7 +42,7 @@ def map_arrays(convert: Callable[[Any, str], Any], value: Any, name: str) -> Any
     return convert(value, name) if is_array else value
 
 
-def specimen(array: Any, name: str) -> Pointer:
+def placeholder(array: Any, name: str) -> Pointer:
     """All that Triton specialises on: the type, and whether the address is a multiple of 16."""
     if is_tensor(array):
         layout = layout_of(array, name)
@@ -93,7 +93,7 @@ class OnGPU:
                 self._copies[id(array)] = host, cuda.to_device(host)
             array = self._copies[id(array)][1]
         require_real(array, name)
-        return specimen(array, name)
+        return placeholder(array, name)
 
     def copy_back(self) -> None:
         for host, copy in self._copies.values():

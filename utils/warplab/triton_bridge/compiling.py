@@ -14,7 +14,7 @@ from warplab.compiler.kernel import Build, CompiledKernel
 from warplab.errors import CompileError, LaunchError, UnsupportedError
 from warplab.hardware import WARP_SIZE
 from warplab.hardware.gpus import Capability
-from warplab.triton_bridge.arguments import map_arrays, specimen
+from warplab.triton_bridge.arguments import map_arrays, placeholder
 from warplab.triton_bridge.masked_loads import noted_lines, with_notes
 from warplab.triton_bridge.source import (
     compile_error,
@@ -44,7 +44,7 @@ def compile_triton(function: Any, kwargs: Mapping[str, Any], capability: Capabil
 
     backend = _backend(capability)
     builds = vars(function).setdefault("_warplab_builds", {})
-    keywords = {name: map_arrays(specimen, value, name) for name, value in kwargs.items()}
+    keywords = {name: map_arrays(placeholder, value, name) for name, value in kwargs.items()}
     keywords["debug"] = keywords.get("debug", function.debug) or knobs.runtime.debug
     try:
         bound, specialisation, options = _binder(function, backend)(**keywords)

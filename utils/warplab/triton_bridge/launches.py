@@ -116,7 +116,7 @@ def too_large(resource: str, needed: int, limit: int) -> TooLarge:
 Trial = Callable[[], object]
 
 
-class Host(Protocol):
+class LaunchHandler(Protocol):
     def launch(self, call: TritonCall) -> Any: ...
     def check_trial(self, call: TritonCall, restored: Collection[str]) -> None:
         """Before an autotuner repeats a call. It resets only the `restored` arguments."""
@@ -125,14 +125,14 @@ class Host(Protocol):
         """What an autotuner's choices hold for. None is the real GPU, where Triton times them."""
 
     def own_choices(self, tuner: object) -> dict[Any, Any] | None:
-        """A cache for the autotuner, if its choices must not outlast what the host is doing."""
+        """A cache for the autotuner, if its choices must not outlast what the handler is doing."""
 
-    def stopwatch(self, measure: Callable[[Trial], float]) -> Callable[[Trial], float]:
+    def timer(self, measure: Callable[[Trial], float]) -> Callable[[Trial], float]:
         """What times the configurations of one search, given Triton's own way to."""
 
 
-def catch_launches(host: Host) -> None:
-    """From now on, every launch goes to `host`."""
+def catch_launches(handler: LaunchHandler) -> None:
+    """From now on, every launch goes to `handler`."""
     import triton
 
     first_trial: list[Collection[str]] = []
@@ -145,8 +145,8 @@ def catch_launches(host: Host) -> None:
         mention_interpreter()
         with without_internals():
             if first_trial:
-                host.check_trial(call, first_trial.pop())
-            return host.launch(call)
+                handler.check_trial(call, first_trial.pop())
+            return handler.launch(call)
 
     def try_configuration(bench: Any, tuner: Any, args: Any, kwargs: Any) -> Any:
         # What a hook of the learner's own resets cannot be seen.
@@ -158,17 +158,17 @@ def catch_launches(host: Host) -> None:
             first_trial.clear()
 
     def tune(run: Any, tuner: Any, args: Any, kwargs: Any) -> Any:
-        key, state = host.tuning_key(), vars(tuner)
+        key, state = handler.tuning_key(), vars(tuner)
         choices = state.setdefault("_warplab_choices", {None: tuner.cache})
         saves_choices, measure = state.setdefault(
             "_warplab_settings", (tuner.cache_results, tuner._do_bench)
         )
         # A prediction must not decide for another GPU, nor be saved as if it were measured.
         tuner.cache, tuner.cache_results = choices.setdefault(key, {}), saves_choices and not key
-        if (own := host.own_choices(tuner)) is not None:
+        if (own := handler.own_choices(tuner)) is not None:
             tuner.cache = own
-        stopwatch = host.stopwatch(lambda trial: _measure(measure, trial))
-        tuner.do_bench = lambda trial, quantiles: [_milliseconds(stopwatch, trial)] * len(quantiles)
+        timer = handler.timer(lambda trial: _measure(measure, trial))
+        tuner.do_bench = lambda trial, quantiles: [_milliseconds(timer, trial)] * len(quantiles)
         reset = tuner.pre_hook
         if own is not None and not tuner.user_defined_pre_hook:
             # Only the call that tunes ends by zeroing, and a check must hold for later calls too.
@@ -193,8 +193,8 @@ def _measure(chosen: Any, trial: Trial) -> float:
     return float(median[0] if isinstance(median, list | tuple) else median) / 1000
 
 
-def _milliseconds(stopwatch: Callable[[Trial], float], trial: Trial) -> float:
+def _milliseconds(timer: Callable[[Trial], float], trial: Trial) -> float:
     try:
-        return 1000 * stopwatch(trial)
+        return 1000 * timer(trial)
     except (TooLarge, Unsuitable):
         return math.inf

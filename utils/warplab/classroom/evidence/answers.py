@@ -13,7 +13,7 @@ from warplab.course.checking.check import not_a_function
 from warplab.course.kernel_exercise import KERNEL_ITSELF, KernelExercise, is_kernel
 from warplab.course.verdict import Exercise, Verdict
 from warplab.definitions.judging import with_current_definitions
-from warplab.runtime.recording import Proxy
+from warplab.runtime.recording import RecordedAnswer
 
 MOST_REASONS, LONGEST_REASON = 40, 8000
 
@@ -63,7 +63,7 @@ def judge_evidence(exercise: Exercise, data: bytes, *, timed: bool) -> Judged:
 
 
 def _judge_launches(exercise: KernelExercise, launches: ReplayedLaunches, timed: bool) -> Judged:
-    answer = Proxy(launches)
+    answer = RecordedAnswer(launches)
     verdict = exercise.judge(answer)
     if launches.fault:
         raise launches.fault
@@ -72,7 +72,7 @@ def _judge_launches(exercise: KernelExercise, launches: ReplayedLaunches, timed:
     checked, seconds = list(launches.kernels.values()), None
     if verdict.status == "failed":
         # The numbers in the message are then those that the student saw at home.
-        at_home = exercise.judge(Proxy(replace(launches, salt=b"")))
+        at_home = exercise.judge(RecordedAnswer(replace(launches, salt=b"")))
         verdict = at_home if at_home.status == "failed" else verdict
     elif verdict.passed and timed:
         try:

@@ -25,9 +25,9 @@ from warplab.runtime.recording import (
     MAX_LAUNCHES,
     ArraySpec,
     Copy,
-    Manner,
-    Proxy,
+    RecordedAnswer,
     Recording,
+    RecordingOptions,
     Refused,
     Upload,
     record,
@@ -45,9 +45,9 @@ class _DescribedCompileError(Described, CompileError):
 _RAISED = {"refused": Refused, "compiling": _DescribedCompileError, "running": Described}
 
 
-def _key(arrays: Sequence[ArraySpec], scalars: tuple[Any, ...], manner: Manner) -> str:
+def _key(arrays: Sequence[ArraySpec], scalars: tuple[Any, ...], options: RecordingOptions) -> str:
     """All that the function can tell of a problem. Lab 16 changes the number of SMs."""
-    return repr((current().gpu.sms, list(map(astuple, arrays)), scalars, astuple(manner)))
+    return repr((current().gpu.sms, list(map(astuple, arrays)), scalars, astuple(options)))
 
 
 def gather_launches(
@@ -58,10 +58,12 @@ def gather_launches(
     recordings: dict[str, Any] = {}
     errors: list[BaseException] = []
 
-    def kept(arrays: Sequence[ArraySpec], scalars: tuple[Any, ...], manner: Manner) -> Recording:
-        key = _key(arrays, scalars, manner)
+    def kept(
+        arrays: Sequence[ArraySpec], scalars: tuple[Any, ...], options: RecordingOptions
+    ) -> Recording:
+        key = _key(arrays, scalars, options)
         try:
-            recording = record(answer, arrays, *scalars, manner=manner)
+            recording = record(answer, arrays, *scalars, options=options)
         except Refused as refusal:
             recordings[key] = {"raised": ["refused", str(refusal)]}
             errors.append(refusal)
@@ -75,14 +77,14 @@ def gather_launches(
         return recording
 
     try:
-        exercise.rehearse(Proxy(kept))
+        exercise.rehearse(RecordedAnswer(kept))
     except (Exception, SystemExit):
         # With no error it is not started. Numba reports a missing name as a failure to compile.
         is_settled = bool(errors) and not isinstance(errors[-1], NameError | CompileError)
     else:
         is_settled = True
         with suppress(Exception, SystemExit):
-            record_for_timing(exercise, Proxy(kept))
+            record_for_timing(exercise, RecordedAnswer(kept))
     return {"kernels": list(map(encode_kernel, kernels)), "recordings": recordings}, is_settled
 
 
@@ -129,10 +131,10 @@ class ReplayedLaunches:
     """Those that have been asked for so far."""
 
     def __call__(
-        self, arrays: Sequence[ArraySpec], scalars: tuple[Any, ...], manner: Manner
+        self, arrays: Sequence[ArraySpec], scalars: tuple[Any, ...], options: RecordingOptions
     ) -> Recording:
         try:
-            encoded = self.evidence["recordings"].get(_key(arrays, scalars, manner))
+            encoded = self.evidence["recordings"].get(_key(arrays, scalars, options))
             require(encoded, "it lacks one of the problems")
             if "raised" not in encoded:
                 return self._recording(encoded, arrays, current().gpu)

@@ -22,7 +22,7 @@ from warplab.runtime.real_gpu import nvml
 from warplab.runtime.session import CannotMeasure
 from warplab.runtime.timing import cublas
 from warplab.runtime.timing.cublas import Reference
-from warplab.runtime.timing.measuring import measure
+from warplab.runtime.timing.timer import measure
 
 COMPILING_SIZE = 128
 """Of the product that compiles a course's kernel. One at the full size can take seconds."""

@@ -48,7 +48,7 @@ class RawKernel:
         self, grid: Any, block: Any, args: Any, *, shared_mem: int = 0, stream: Any = None
     ) -> None:
         session = current()
-        if self._loaded and session.device is None and session.watcher is None:
+        if self._loaded and session.device is None and session.profiler is None:
             limit = self.max_dynamic_shared_size_bytes
             if self._loaded.repeat(grid, block, args, shared_mem, limit, stream):
                 return

@@ -37,7 +37,7 @@ class Clock:
         self.spans: list[Span] | None = None
         """While this is a list, all work is added to it."""
         self.copying_seconds = 0.0
-        self.is_watched = False
+        self.times_launches = False
         """Predicting a launch's time is extra work, which starts with the first event."""
         self.is_read_by_host = False
         """First launches hold up the host only from then on."""
@@ -87,7 +87,7 @@ class Clock:
 
     def host_seconds(self) -> float:
         if not self.is_read_by_host:
-            self.is_watched = self.is_read_by_host = True
+            self.times_launches = self.is_read_by_host = True
             print(
                 f"wl.perf_counter() is predicted for the {self.gpu_name}, not measured. A kernel's"
                 f" first launch is assumed to cost {FIRST_LAUNCH_SECONDS} s.",

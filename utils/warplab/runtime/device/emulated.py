@@ -19,8 +19,8 @@ from warplab.model.locality import L2
 from warplab.runtime.device.clock import FIRST_LAUNCH_SECONDS, SMS, TO_DEVICE, TO_HOST, Clock
 from warplab.runtime.device.emulation import LaunchProfile, profile_call, run_in_full
 from warplab.runtime.device.kernel_call import KernelCall
-from warplab.runtime.device.launch_profiler import Watcher
-from warplab.runtime.device.stream_races import StreamHazards
+from warplab.runtime.device.launch_profiler import LaunchProfiler
+from warplab.runtime.device.stream_races import StreamRaceCheck
 from warplab.runtime.device.torch_storage import TensorMemory
 
 # Not a device's own, because arrays stay valid from one emulated GPU to the next.
@@ -52,8 +52,8 @@ class EmulatedDevice:
         self.memory = memory or DeviceMemory()
         self.tensors = TensorMemory(self.memory, self.allocate)
         self.clock = clock or Clock(gpu.name)
-        self.hazards = StreamHazards(self.clock.order)
-        self.watcher: Watcher | None = None
+        self.stream_races = StreamRaceCheck(self.clock.order)
+        self.profiler: LaunchProfiler | None = None
         self._overwritten: list[dict[tuple[int, int], tuple[Bytes, Bytes]]] = []
         """For each scratch: the NumPy arrays that launches have changed, and what they held."""
         self._l2, self._is_within = L2(gpu), False
@@ -119,31 +119,31 @@ class EmulatedDevice:
             self._is_within = before
 
     def upload(self, address: int, data: Bytes, stream: int) -> None:
-        self.hazards.use_host(stream, data, "load")
+        self.stream_races.use_host(stream, data, "load")
         name = "a fill" if self._is_within else "a copy to the device"
-        operation = self.hazards.queue(name, stream, [_use("store", address, data.size)])
+        operation = self.stream_races.queue(name, stream, [_use("store", address, data.size)])
         with self._coherent(address):
             self.memory.write(address, data)
         self._transfer(data.size, stream, TO_DEVICE, data.ctypes.data)
         if operation and self._copies_in_background(data):
-            self.hazards.keep_in_flight(operation, data, "load")
+            self.stream_races.keep_in_flight(operation, data, "load")
         elif stream == 0 and not self._is_within:
             self.clock.order.synchronize()
 
     def download_into(self, host: Bytes, address: int, stream: int) -> None:
-        self.hazards.use_host(stream, host, "store")
+        self.stream_races.use_host(stream, host, "store")
         uses = [_use("load", address, host.size)]
-        operation = self.hazards.queue("a copy to the host", stream, uses)
-        watcher = self.watcher
-        was_misled = bool(watcher and watcher.host_is_misled)
+        operation = self.stream_races.queue("a copy to the host", stream, uses)
+        profiler = self.profiler
+        was_misled = bool(profiler and profiler.host_is_misled)
         host[:] = self.download(address, host.size, stream, host.ctypes.data)
         if operation and self._copies_in_background(host):
             on_arrival = None
-            if watcher and watcher.host_is_misled and not was_misled:
+            if profiler and profiler.host_is_misled and not was_misled:
                 # A sample's unfinished results cannot mislead the host before they arrive.
-                watcher.host_is_misled = False
-                on_arrival = partial(watcher.note_copy, None, window_of(address))
-            self.hazards.keep_in_flight(operation, host, "store", on_arrival)
+                profiler.host_is_misled = False
+                on_arrival = partial(profiler.note_copy, None, window_of(address))
+            self.stream_races.keep_in_flight(operation, host, "store", on_arrival)
         else:
             self.clock.order.synchronize(stream)
 
@@ -154,23 +154,23 @@ class EmulatedDevice:
         )
 
     def download(self, address: int, size: int, stream: int, host_address: int = 0) -> Bytes:
-        if self.watcher:
-            self.watcher.note_copy(None, window_of(address))
+        if self.profiler:
+            self.profiler.note_copy(None, window_of(address))
         self._transfer(size, stream, TO_HOST, host_address)
         with self._coherent(address):
             return self.memory.read(address, size)
 
     def copy(self, destination: int, source: int, size: int, stream: int) -> None:
         uses = [_use("load", source, size), _use("store", destination, size)]
-        self.hazards.queue("a copy within the device", stream, uses)
-        if self.watcher:
-            self.watcher.note_copy(window_of(destination), window_of(source))
+        self.stream_races.queue("a copy within the device", stream, uses)
+        if self.profiler:
+            self.profiler.note_copy(window_of(destination), window_of(source))
         with self._coherent(destination, source):
             self.memory.copy(destination, source, size)
         self._transfer(2 * size, stream, SMS, 0)
 
     def _transfer(self, size: int, stream: int, engine: str, host_address: int) -> None:
-        gpu, l2 = (self.watcher.gpu, self.watcher.l2) if self.watcher else (self.gpu, self._l2)
+        gpu, l2 = (self.profiler.gpu, self.profiler.l2) if self.profiler else (self.gpu, self._l2)
         l2.make_room(size)
         if engine == SMS or self._is_within:
             self.clock.queue(stream, size / (gpu.dram_gbps * 1e9))
@@ -182,33 +182,33 @@ class EmulatedDevice:
 
     def retire(self) -> None:
         """wl.setup() is about to put another device in its place."""
-        self.hazards.abandon()
+        self.stream_races.abandon()
 
-    def borrow(self, host: Any, data: Bytes, stream: int) -> Region:
+    def stage_in(self, host: Any, data: Bytes, stream: int) -> Region:
         """A device copy of a host array that was passed straight to a launch."""
         region = self.allocate(data.size)
-        if self.watcher:
-            self.hazards.use_host(stream, data, "load")
+        if self.profiler:
+            self.stream_races.use_host(stream, data, "load")
             # A profile leaves these copies out, as wl.bench does.
             self.memory.write(region.base, data)
-            self.watcher.note_borrowed(region.base, data)
+            self.profiler.note_staged(region.base, data)
         else:
             self.upload(region.base, data, stream)
         return region
 
-    def give_back(self, region: Region, data: Bytes, stream: int) -> None:
+    def stage_out(self, region: Region, data: Bytes, stream: int) -> None:
         self.clock.order.synchronize(stream)
         results = self.memory.read(region.base, data.size)
         for saved in self._overwritten:
             if (key := (data.ctypes.data, data.size)) not in saved and (results != data).any():
                 saved[key] = data, data.copy()
         np.copyto(data, results)
-        if not self.watcher:
+        if not self.profiler:
             self._transfer(data.size, stream, TO_HOST, data.ctypes.data)
 
     def _load(self, kernel: CompiledKernel) -> None:
         """By identity, since a kernel that is defined again is compiled again."""
-        if id(kernel) not in self._loaded and self.clock.is_read_by_host and not self.watcher:
+        if id(kernel) not in self._loaded and self.clock.is_read_by_host and not self.profiler:
             self.clock.occupy_host(FIRST_LAUNCH_SECONDS)
         self._loaded[id(kernel)] = kernel
 
@@ -221,13 +221,13 @@ class EmulatedDevice:
 
     def _run(self, call: KernelCall) -> None:
         self._load(call.kernel)
-        with self._coherent(), self._watching_streams(call):
-            if self.watcher:
+        with self._coherent(), self._checking_streams(call):
+            if self.profiler:
                 mapped = {region.base: host for region, host in _mapped.items()}
-                profile = self.watcher.profile(call, self.memory, mapped, self.tensors.storages())
+                profile = self.profiler.profile(call, self.memory, mapped, self.tensors.storages())
                 self._queue(call, profile)
                 return
-            if self.clock.is_watched:
+            if self.clock.times_launches:
                 # The full run reports any fault.
                 with self.memory.scratch(), suppress(KernelError):
                     profile = profile_call(
@@ -237,14 +237,14 @@ class EmulatedDevice:
             run_in_full(call.on(self.gpu), self.memory)
 
     @contextmanager
-    def _watching_streams(self, call: KernelCall) -> Iterator[None]:
+    def _checking_streams(self, call: KernelCall) -> Iterator[None]:
         footprint = self.memory.footprint = Footprint() if call.stream else None
         try:
             yield
         finally:
             self.memory.footprint = None
         uses = footprint.extents() if footprint else []
-        self.hazards.queue(f"the kernel {call.kernel.name}", call.stream, uses, call.arrays)
+        self.stream_races.queue(f"the kernel {call.kernel.name}", call.stream, uses, call.arrays)
 
     def _queue(self, call: KernelCall, profile: LaunchProfile) -> None:
         """A launch of few blocks leaves SMs, and perhaps some bandwidth, to other streams."""

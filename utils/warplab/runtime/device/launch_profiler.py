@@ -27,7 +27,7 @@ from warplab.runtime.device.host_lookahead import Event, LookAhead, leads_to_a_l
 from warplab.runtime.device.kernel_call import KernelCall
 
 if TYPE_CHECKING:
-    from warplab.runtime.device.torch_observer import TorchWatch
+    from warplab.runtime.device.torch_observer import TorchObserver
 
 SECONDS_IN_FULL = 10
 """How long launches may run in full, where that is needed, although a sample was asked for."""
@@ -41,7 +41,7 @@ class NeedsResults(BaseException):
 
 
 @dataclass
-class Watcher:
+class LaunchProfiler:
     """The arguments say how launches run. The other fields are what it has found so far."""
 
     gpu: GPU
@@ -60,9 +60,9 @@ class Watcher:
     caveat: str | None = field(default=None, init=False)
     host_is_misled: bool = field(default=False, init=False)
     """Whether the function has copied back something that a sample left unfinished."""
-    _borrowed: set[int] = field(default_factory=set, init=False)
+    _staged: set[int] = field(default_factory=set, init=False)
     """The allocations that hold a copy of an array which is kept elsewhere."""
-    _lent: dict[int, Bytes] = field(default_factory=dict, init=False)
+    _host_originals: dict[int, Bytes] = field(default_factory=dict, init=False)
     """The arrays that they are copies of, for the coming launch."""
     _unfinished: set[int] = field(default_factory=set, init=False)
     _unfinished_on_host: dict[int, Bytes] = field(default_factory=dict, init=False)
@@ -72,7 +72,7 @@ class Watcher:
     """Whether what has misled the host can decide that there is no further launch."""
     _misled_launches: int = field(default=0, init=False)
     _look_ahead: LookAhead | None = field(default=None, init=False)
-    _torch: "TorchWatch | None" = field(default=None, init=False)
+    _torch: "TorchObserver | None" = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         self.l2 = L2(self.gpu)
@@ -81,16 +81,18 @@ class Watcher:
         """Call the function, and follow what it does between its launches too."""
         with ExitStack() as stack:
             if "torch" in sys.modules:
-                from warplab.runtime.device.torch_observer import TorchWatch
+                from warplab.runtime.device.torch_observer import TorchObserver
 
-                self._torch = TorchWatch(self._mislead)
-                stack.enter_context(self._torch.watching())
+                self._torch = TorchObserver(self._mislead)
+                stack.enter_context(self._torch.observing())
             self._look_ahead = LookAhead(sys._getframe())
             stack.callback(setattr, self, "_look_ahead", None)
             stack.callback(self._unfinished_on_host.clear)
             fn(*args)
         if self.host_is_misled and self._may_stop_early:
-            self._distrust("whether the function launches again may depend on its kernels' results")
+            self._add_caveat(
+                "whether the function launches again may depend on its kernels' results"
+            )
 
     @property
     def host_may_have_read(self) -> bool:
@@ -115,7 +117,11 @@ class Watcher:
         storages: Mapping[int, Any],
     ) -> LaunchProfile:
         """`mapped` and `storages` give the allocations that are host memory or a tensor's."""
-        launch, on_host, self._lent = call.for_emulator(), {**mapped, **self._lent}, {}
+        launch, on_host, self._host_originals = (
+            call.for_emulator(),
+            {**mapped, **self._host_originals},
+            {},
+        )
         if self._look_ahead:
             self._look_ahead.note_launch()
         if self._torch:
@@ -124,22 +130,26 @@ class Watcher:
             self._unfinished -= storages.keys()
             self._unfinished |= {at for at, s in storages.items() if s in self._torch.unfinished}
         # Which of the copies stands for an unfinished array cannot be told.
-        borrowed = self._borrowed if self._unfinished & self._borrowed else set()
-        doubtful = self._unfinished | borrowed
+        staged = self._staged if self._unfinished & self._staged else set()
+        doubtful = self._unfinished | staged
         if self.also_on_gpu:
             doubtful = set()  # the real GPU has finished them
         if self.host_is_misled:
-            self._distrust(f"{call.kernel.name} is launched after a result was copied to the host")
+            self._add_caveat(
+                f"{call.kernel.name} is launched after a result was copied to the host"
+            )
             self._count_misled_launch()
         elif not doubtful.isdisjoint(control_windows(launch)):
-            self._distrust(f"where {call.kernel.name} goes depends on an earlier launch's results")
+            self._add_caveat(
+                f"where {call.kernel.name} goes depends on an earlier launch's results"
+            )
 
         sample = self.sample
         if self.seconds_left and (seconds := seconds_in_full(launch, memory)) < self.seconds_left:
             sample, self.seconds_left = False, self.seconds_left - seconds
         is_partial = sample and launch.blocks > ALWAYS_WHOLE
         if is_partial and blocks_depend_on_each_other(launch.module.functions[launch.entry]):
-            self._distrust(f"the blocks of {call.kernel.name} depend on one another")
+            self._add_caveat(f"the blocks of {call.kernel.name} depend on one another")
         try:
             profile = profile_call(call, memory, self.gpu, self.l2, sample=sample)
         except KernelError as error:
@@ -188,7 +198,9 @@ class Watcher:
         events = self._look_ahead.events(is_unfinished) if self._look_ahead else []
         self._may_read |= Event.READ in events
         if leads_to_a_launch(events, Event.READ):
-            self._distrust(f"the function may read the results of {name} before it launches again")
+            self._add_caveat(
+                f"the function may read the results of {name} before it launches again"
+            )
             self._count_misled_launch()
 
     def _count_misled_launch(self) -> None:
@@ -205,9 +217,9 @@ class Watcher:
         """Whether the latest launch's results go back to the NumPy arrays that it was given."""
         return not self.sample or self.launches[-1].work.is_complete
 
-    def note_borrowed(self, address: int, original: Bytes) -> None:
-        self._borrowed.add(address)
-        self._lent[address] = original
+    def note_staged(self, address: int, original: Bytes) -> None:
+        self._staged.add(address)
+        self._host_originals[address] = original
 
     def note_copy(self, destination: int | None, source: int) -> None:
         """Of allocations. A `destination` of None is the host."""
@@ -223,7 +235,7 @@ class Watcher:
         self._may_stop_early |= leads_to_a_launch(events, Event.CHOICE)
         self.host_is_misled = True
 
-    def _distrust(self, reason: str) -> None:
+    def _add_caveat(self, reason: str) -> None:
         if self.may_start_again:
             raise NeedsResults
         self.caveat = self.caveat or f"{reason}, and only a sample of those was worked out"

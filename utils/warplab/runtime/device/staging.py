@@ -1,4 +1,4 @@
-"""Bring a launch's arrays into emulated memory, and NumPy's and PyTorch's back out."""
+"""Stage a launch's arrays into emulated memory, and NumPy's and PyTorch's back out."""
 
 from typing import Any
 
@@ -45,7 +45,7 @@ class Staging:
         self.device, self.stream, self.mirrors = device, stream, mirrors
         self.arrays: dict[int, ArrayLabel] = {}
         self._mirrored: dict[tuple[int, int], Region] = {}
-        self._borrowed: list[tuple[Region, Bytes | None]] = []
+        self._staged: list[tuple[Region, Bytes | None]] = []
         self._storages: dict[Any, Region] = {}
 
     def __call__(self, array: Any, name: str, copy_back: bool = True) -> tuple[int, Any]:
@@ -68,7 +68,7 @@ class Staging:
         if not layout.size:
             return 0, layout
         if (storage := tensor.untyped_storage()) not in self._storages:
-            self._storages[storage] = self.device.tensors.bring_in(storage)
+            self._storages[storage] = self.device.tensors.stage_in(storage)
             self.device.tensors.mark_unset(self._storages[storage], tensor)
         return self._storages[storage].base + layout.offset, layout
 
@@ -88,7 +88,7 @@ class Staging:
         pointer, low, high = extent(array)
         if (key := (pointer + low, high - low)) not in self._mirrored:
             data = read_from_gpu(*key)
-            self._mirrored[key] = self.device.borrow(data, data, self.stream)
+            self._mirrored[key] = self.device.stage_in(data, data, self.stream)
         return self._mirrored[key].base - low, array
 
     def _copy_in(self, array: Any, name: str, copy_back: bool) -> tuple[int, Any]:
@@ -100,12 +100,12 @@ class Staging:
         if not array.size:
             return 0, array
         data = _bytes_of(array)
-        region = self.device.borrow(array, data, self.stream)
-        self._borrowed.append((region, data if copy_back and array.flags.writeable else None))
+        region = self.device.stage_in(array, data, self.stream)
+        self._staged.append((region, data if copy_back and array.flags.writeable else None))
         return region.base, array
 
     def update_tensors(self) -> None:
-        self.device.tensors.bring_out(self._storages)
+        self.device.tensors.stage_out(self._storages)
 
     def update_gpu(self) -> None:
         """Write the mirrors back, where they have changed."""
@@ -115,6 +115,6 @@ class Staging:
                 write_to_gpu(address, data)
 
     def copy_back(self) -> None:
-        for region, data in self._borrowed:
+        for region, data in self._staged:
             if data is not None:
-                self.device.give_back(region, data, self.stream)
+                self.device.stage_out(region, data, self.stream)

@@ -53,7 +53,7 @@ class _PinnedCopy(NamedTuple):
     on_arrival: Callable[[], None] | None
 
 
-class StreamHazards:
+class StreamRaceCheck:
     def __init__(self, order: StreamOrder) -> None:
         self._order, order.after_waiting = order, self._after_waiting
         self._unfinished: deque[_Operation] = deque(maxlen=REMEMBERED_OPERATIONS)

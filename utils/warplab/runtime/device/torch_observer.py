@@ -22,7 +22,7 @@ _GIVES_THE_HOST_DATA = {torch.Tag.data_dependent_output, torch.Tag.dynamic_outpu
 _LAUNCHING = ("triton.", "warplab.runtime.", "warplab.numba_bridge.", "warplab.triton_bridge.")
 
 
-class TorchWatch(TorchDispatchMode):
+class TorchObserver(TorchDispatchMode):
     """Names the operations that no prediction covers, and follows a sample's unfinished results."""
 
     def __init__(self, on_read: Callable[[], None]) -> None:
@@ -44,7 +44,7 @@ class TorchWatch(TorchDispatchMode):
         return False
 
     @contextmanager
-    def watching(self) -> Iterator[None]:
+    def observing(self) -> Iterator[None]:
         with ExitStack() as stack:
             # These two read a tensor's memory without asking the dispatcher.
             for name in ("numpy", "tolist"):

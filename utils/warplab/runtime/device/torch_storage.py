@@ -23,7 +23,7 @@ class TensorMemory:
         self._regions: WeakKeyDictionary[Any, Region] = WeakKeyDictionary()
         self._originals: list[WeakKeyDictionary[Any, Bytes]] = []
 
-    def bring_in(self, storage: Any) -> Region:
+    def stage_in(self, storage: Any) -> Region:
         data, region = read_storage(storage), self._regions.get(storage)
         if region is None or region.size != data.size:
             region = self._regions[storage] = self._allocate(data.size)
@@ -33,7 +33,7 @@ class TensorMemory:
         return region
 
     def mark_unset(self, region: Region, tensor: Any) -> None:
-        """After `bring_in`, so that a kernel that reads what torch.empty made is reported."""
+        """After `stage_in`, so that a kernel that reads what torch.empty made is reported."""
         is_nan = tensor.is_floating_point() and tensor.element_size() in (2, 4)
         if (unset := unset_bytes(region.data[0, : region.size], is_nan)) is not None:
             region.marks = marks = np.zeros_like(region.data)
@@ -43,7 +43,7 @@ class TensorMemory:
         """By the address of each one's allocation."""
         return {region.base: storage for storage, region in self._regions.items()}
 
-    def bring_out(self, regions: Mapping[Any, Region]) -> None:
+    def stage_out(self, regions: Mapping[Any, Region]) -> None:
         """Only those that changed: a storage may be read-only, or share memory with another."""
         results = {storage: self._contents(region) for storage, region in regions.items()}
         changed = [s for s, data in results.items() if not np.array_equal(data, read_storage(s))]

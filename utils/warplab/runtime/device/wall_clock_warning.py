@@ -30,7 +30,7 @@ _OURS = str(Path(__file__).parents[2])
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
-class StopwatchNote:
+class WallClockWarning:
     """Is given once, and only to a program that times a launch so."""
 
     def __init__(self) -> None:

@@ -40,14 +40,14 @@ from warplab.triton_bridge.source import Unsuitable
 
 def install() -> None:
     """Called once, when Triton has been imported."""
-    catch_launches(_Host())
+    catch_launches(_Handler())
     watch_for_edits()
 
 
 def _gpu() -> GPU:
     """The one that launches are compiled for."""
     session = current()
-    return session.watcher.gpu if session.watcher else session.gpu
+    return session.profiler.gpu if session.profiler else session.gpu
 
 
 def _triton_launches() -> bool:
@@ -157,18 +157,18 @@ def _stand_in_for_gpu(call: TritonCall, grid: tuple[Any, ...]) -> None:
     staging.copy_back()
 
 
-class _Rehearsal(EmulatedDevice):
+class _DryRunDevice(EmulatedDevice):
     def launch(self, call: KernelCall) -> None:
         pass
 
 
-class _Host:
+class _Handler:
     def launch(self, call: TritonCall) -> Any:
         session, gpu = current(), _gpu()
         try:
             if not call.only_compiles:
                 _warn_of_layouts(call, gpu)
-            if not session.watcher and _triton_launches():
+            if not session.profiler and _triton_launches():
                 return call.run_on_gpu()
             build = _build(call, gpu)
             if call.only_compiles:
@@ -178,7 +178,7 @@ class _Host:
         except LaunchError as error:
             add_calling_line(error)
             raise
-        if not (_triton_launches() and session.watcher and session.watcher.also_on_gpu):
+        if not (_triton_launches() and session.profiler and session.profiler.also_on_gpu):
             call.run_hooks()
         # As in Triton, an empty grid is no error.
         if 0 not in grid:
@@ -217,13 +217,13 @@ class _Host:
         tuning = recorded_tuning()
         return tuning.choices.setdefault(tuner, {}) if tuning else None
 
-    def stopwatch(self, measure: Callable[[Trial], float]) -> Callable[[Trial], float]:
+    def timer(self, measure: Callable[[Trial], float]) -> Callable[[Trial], float]:
         session, gpu, fitted = current(), _gpu(), list[Trial]()
         memory = session.device.memory if session.device else None
         tuning, numbers = recorded_tuning(), itertools.count()
 
         def on_gpu(trial: Trial) -> float:
-            with patch.object(session, "watcher", None):
+            with patch.object(session, "profiler", None):
                 return measure(trial)
 
         def predicted(trial: Trial) -> float:
@@ -238,7 +238,7 @@ class _Host:
             tuning.configurations = max(tuning.configurations, number + 1)
             if fitted and number != tuning.wanted:
                 return math.inf
-            with session.using(_Rehearsal(gpu, memory)):
+            with session.using(_DryRunDevice(gpu, memory)):
                 trial()
             fitted.append(trial)
             return 0 if number == tuning.wanted else 1

@@ -18,15 +18,14 @@ from warplab.model.prediction import COPIES, total
 from warplab.model.timing import Timing
 from warplab.numba_bridge.arrays import duplicate, is_device_array
 from warplab.numba_bridge.tensors import is_tensor, with_copied_tensors
-from warplab.runtime.backend import current, resolve_gpu
+from warplab.runtime.backend import current, resolve_gpu, torch_device
 from warplab.runtime.device.clock import TICKS_PER_SECOND, Clock
 from warplab.runtime.device.emulation import LaunchProfile
-from warplab.runtime.device.launch_profiler import SECONDS_IN_FULL, NeedsResults, Watcher
+from warplab.runtime.device.launch_profiler import SECONDS_IN_FULL, LaunchProfiler, NeedsResults
 from warplab.runtime.device.staging import is_array
 from warplab.runtime.session import CannotMeasure
-from warplab.runtime.timing.measuring import measure
 from warplab.runtime.timing.timed_call import TimedCall, launch_key
-from warplab.runtime.torch_device import torch_device
+from warplab.runtime.timing.timer import measure
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -127,7 +126,7 @@ def require_function(fn: object) -> None:
 def _predicted(fn: Callable[..., object], args: tuple[Any, ...], gpu: GPU, sample: bool) -> Profile:
     require_function(fn)
     is_emulated = current().device is not None
-    watcher = Watcher(
+    profiler = LaunchProfiler(
         gpu,
         sample=sample or not is_emulated,
         also_on_gpu=not sample,
@@ -136,33 +135,35 @@ def _predicted(fn: Callable[..., object], args: tuple[Any, ...], gpu: GPU, sampl
     )
     with without_internals():
         try:
-            return _watch(fn, args, watcher, sample)
+            return _profile_once(fn, args, profiler, sample)
         except NeedsResults:
             pass
         except Exception:
             # The function may have stumbled over a result that the sample left unfinished.
-            if not watcher.host_may_have_read:
+            if not profiler.host_may_have_read:
                 raise
-        return _watch(fn, args, Watcher(gpu, sample=sample, seconds_left=SECONDS_IN_FULL), sample)
+        return _profile_once(
+            fn, args, LaunchProfiler(gpu, sample=sample, seconds_left=SECONDS_IN_FULL), sample
+        )
 
 
-def _watch(
-    fn: Callable[..., object], args: tuple[Any, ...], watcher: Watcher, sample: bool
+def _profile_once(
+    fn: Callable[..., object], args: tuple[Any, ...], profiler: LaunchProfiler, sample: bool
 ) -> Profile:
     session = current()
     scratch = session.device.scratch() if sample and session.device else nullcontext()
     if sample:
         # `fn` may copy its results into them itself.
         args = with_copied_tensors(_converting(args, _is_host_only, _copied_on_host))
-    clock = session.device.clock if session.device else Clock(watcher.gpu.name)
+    clock = session.device.clock if session.device else Clock(profiler.gpu.name)
     start, clock.copying_seconds = clock.synchronize(), 0
-    with scratch, session.watching(watcher):
-        watcher.call(fn, args)
-    if not watcher.launches:
+    with scratch, session.profiling(profiler):
+        profiler.call(fn, args)
+    if not profiler.launches:
         raise LaunchError(f"{getattr(fn, '__name__', 'the function')} launches no kernel.")
     seconds = (clock.synchronize() - start) / TICKS_PER_SECOND
-    result = Profile(watcher.launches, watcher.sample, seconds, clock.copying_seconds)
-    return replace(result, caveat=watcher.caveat, left_out=watcher.left_out)
+    result = Profile(profiler.launches, profiler.sample, seconds, clock.copying_seconds)
+    return replace(result, caveat=profiler.caveat, left_out=profiler.left_out)
 
 
 @with_current_definitions

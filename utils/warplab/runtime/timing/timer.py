@@ -10,10 +10,12 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from numba import cuda
 
+from warplab.model.timing import Timing
 from warplab.runtime.backend import current
 from warplab.runtime.real_gpu import nvml
 from warplab.runtime.timing import timer_kernels
@@ -192,3 +194,24 @@ def measure_in_turn(
             series.forget()
     take_turns(MEASURE_SECONDS * len(every), MIN_RUNS)
     return [series.result() for series in every]
+
+
+def measure(
+    runs: Sequence[Run], first_runs: Sequence[Run | None] = (), with_host: bool = False
+) -> list[Timing]:
+    """As `measure_in_turn`. Raises CannotMeasure if the emulator has to run one of the launches."""
+    with patch.object(current(), "is_measuring", True):
+        return list(map(_timing, measure_in_turn(runs, first_runs, with_host=with_host)))
+
+
+def _timing(measured: Measurement) -> Timing:
+    clock = measured.clock
+    return Timing(
+        measured.seconds,
+        "measured",
+        current().gpu.name,
+        measured.spread,
+        clock_mhz=clock.clock_mhz if clock else None,
+        throttled_by=" and ".join(clock.throttled_by if clock else ()) or None,
+        includes_host=measured.host_included,
+    )

@@ -41,7 +41,7 @@ def quoted(place: Place) -> str:
     return f"   {quote_line(place[1], line)}" if place and line else ""
 
 
-class Ledger:
+class MessageLog:
     def __init__(self, workers: int) -> None:
         self.operations: list[list[Operation]] = [[] for _ in range(workers)]
         self.returned: dict[int, Any] = {}
@@ -83,7 +83,7 @@ class Ledger:
         running = self._waiting.keys() - self.returned.keys()
         return self._can_match and bool(running) and all(map(self._waits_alone, running))
 
-    def whereabouts(self) -> str:
+    def rank_states(self) -> str:
         lines = []
         for rank, number in self._waiting.items():
             if rank in self.returned:
@@ -105,7 +105,7 @@ class Ledger:
             advice = (
                 "Each receive needs a send from the rank that it names, and each send a receive."
             )
-        text = f"deadlock: no rank can go on\n{self.whereabouts()}\n{advice}"
+        text = f"deadlock: no rank can go on\n{self.rank_states()}\n{advice}"
         return WorkerError(text, "deadlock")
 
     def _post(self, rank: int, operation: Operation) -> None:

@@ -20,7 +20,7 @@ from typing import Any
 
 from warplab.errors import WorkerError, without_internals
 from warplab.ptx.source import LIBRARY_FOLDERS
-from warplab.runtime.workers.message_log import Ledger, Operation
+from warplab.runtime.workers.message_log import MessageLog, Operation
 
 MOST_WORKERS = 32
 SETTLING_SECONDS = 0.2
@@ -51,7 +51,7 @@ class WorkerRun:
         return f"Workers: {len(self.results)}, on {self.backend}. Bytes sent: {self.sent_bytes}."
 
 
-class _Nursery:
+class _ForkServer:
     """The notebook's end of the process that forks workers."""
 
     def __init__(self, backend: str, stack: ExitStack) -> None:
@@ -88,7 +88,7 @@ class _Nursery:
         while (report := self.next_report(None)) and report[1] != "stopped":
             pass
 
-    def last_words(self) -> str:
+    def log_tail(self) -> str:
         lines = (self.folder / "log").read_text(errors="replace").splitlines()
         return "".join(f"\n  {line}" for line in lines[-8:] if not line.startswith("[Gloo]"))
 
@@ -107,7 +107,7 @@ class _Nursery:
             self._process.wait()
 
 
-_session: ContextVar[tuple[ExitStack, dict[str, _Nursery]] | None] = ContextVar(
+_session: ContextVar[tuple[ExitStack, dict[str, _ForkServer]] | None] = ContextVar(
     "worker_session", default=None
 )
 
@@ -145,10 +145,10 @@ def run_workers(
     job = {"workers": int(workers), "backend": backend, "libraries": _libraries()}
     job["call"] = _packed(function, args)
     with without_internals(), worker_session():
-        ledger = _run(_nursery_for(backend), job, timeout)
-    results, written = zip(*(ledger.returned[rank] for rank in range(workers)), strict=True)
+        messages = _run(_server_for(backend), job, timeout)
+    results, written = zip(*(messages.returned[rank] for rank in range(workers)), strict=True)
     counted = None if None in written else list(written)
-    return WorkerRun(backend, list(map(pickle.loads, results)), ledger.operations, counted)
+    return WorkerRun(backend, list(map(pickle.loads, results)), messages.operations, counted)
 
 
 def _choose_backend(wanted: str | None, workers: int) -> str:
@@ -188,66 +188,66 @@ def _environment(backend: str) -> dict[str, str]:
     return {**os.environ, **single, **loopback, "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
 
 
-def _nursery_for(backend: str) -> _Nursery:
+def _server_for(backend: str) -> _ForkServer:
     session = _session.get()
     assert session is not None
-    stack, nurseries = session
-    if backend not in nurseries or nurseries[backend].is_closed:
-        nurseries[backend] = _Nursery(backend, stack)
-    return nurseries[backend]
+    stack, servers = session
+    if backend not in servers or servers[backend].is_closed:
+        servers[backend] = _ForkServer(backend, stack)
+    return servers[backend]
 
 
-def _run(nursery: _Nursery, job: dict[str, Any], timeout: float) -> Ledger:
-    ledger, printed = Ledger(job["workers"]), [""] * job["workers"]
+def _run(server: _ForkServer, job: dict[str, Any], timeout: float) -> MessageLog:
+    messages, printed = MessageLog(job["workers"]), [""] * job["workers"]
     try:
-        nursery.connection.send({**job, "store": str(nursery.folder / uuid.uuid4().hex)})
-        error = _follow(nursery, ledger, printed, job["backend"], timeout)
-        nursery.end_workers()
+        server.connection.send({**job, "store": str(server.folder / uuid.uuid4().hex)})
+        error = _follow(server, messages, printed, job["backend"], timeout)
+        server.end_workers()
     except (EOFError, ConnectionError):
-        error = WorkerError(f"the process that starts workers died{nursery.last_words()}", "died")
-        nursery.close()
+        error = WorkerError(f"the process that starts workers died{server.log_tail()}", "died")
+        server.close()
     except BaseException:
-        nursery.close()
+        server.close()
         raise
     finally:
         for rank, text in enumerate(printed):
             _show(rank, text)
     if error:
         raise error
-    return ledger
+    return messages
 
 
 def _follow(
-    nursery: _Nursery, ledger: Ledger, printed: list[str], backend: str, timeout: float
+    server: _ForkServer, messages: MessageLog, printed: list[str], backend: str, timeout: float
 ) -> WorkerError | None:
     """Until every worker has returned, or one cannot. Rank 0's lines are shown as they come."""
     deadline = time.monotonic() + timeout
-    while ledger.errors or len(ledger.returned) < len(printed):
-        report = nursery.next_report(SETTLING_SECONDS)
+    while messages.errors or len(messages.returned) < len(printed):
+        report = server.next_report(SETTLING_SECONDS)
         if report and report[1] == "printed":
             printed[report[0]] += report[2]
             whole, newline, printed[0] = printed[0].rpartition("\n")
             _show(0, whole + newline)
         elif report:
-            ledger.enter(*report)
+            messages.enter(*report)
         is_late = time.monotonic() > deadline
-        if ledger.errors:
+        if messages.errors:
             deadline = min(deadline, time.monotonic() + 5 * SETTLING_SECONDS)
             if is_late or not report:
-                return _with_last_words(ledger.first_cause(), nursery)
+                return _with_log_tail(messages.first_cause(), server)
         # NCCL's waits hold up a stream, and not the process.
-        elif not report and backend == "gloo" and ledger.is_deadlocked():
-            return ledger.deadlock()
+        elif not report and backend == "gloo" and messages.is_deadlocked():
+            return messages.deadlock()
         elif is_late:
-            text = f"the workers did not finish in {timeout:g} s\n{ledger.whereabouts()}"
+            text = f"the workers did not finish in {timeout:g} s\n{messages.rank_states()}"
             return WorkerError(f"{text}\nIf they need longer, pass a larger timeout.", "timeout")
     return None
 
 
-def _with_last_words(error: WorkerError, nursery: _Nursery) -> WorkerError:
+def _with_log_tail(error: WorkerError, server: _ForkServer) -> WorkerError:
     if error.cause != "died" or "SIGKILL" in str(error):
         return error
-    return WorkerError(f"{error}{nursery.last_words()}", error.cause, error.rank)
+    return WorkerError(f"{error}{server.log_tail()}", error.cause, error.rank)
 
 
 def _show(rank: int, text: str) -> None:

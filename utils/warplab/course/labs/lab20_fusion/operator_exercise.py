@@ -7,10 +7,9 @@ from typing import Any
 from warplab.course.trial_exercise import Near
 from warplab.course.verdict import Verdict, describe_exception
 from warplab.errors import KernelError
-from warplab.runtime.backend import current
+from warplab.runtime.backend import current, torch_device
 from warplab.runtime.device.emulated import EmulatedDevice
-from warplab.runtime.device.launch_profiler import Watcher
-from warplab.runtime.torch_device import torch_device
+from warplab.runtime.device.launch_profiler import LaunchProfiler
 
 _FAKE = "The fake must return a new tensor with the real result's shape, type and strides."
 _OPCHECK_ADVICE = {
@@ -114,11 +113,11 @@ def _briefly(error: BaseException) -> str:
 
 def _require_kernels(answer: Any) -> None:
     session, x = current(), _random(7, 2, 5).requires_grad_()
-    with session.watching(watcher := Watcher(session.gpu, sample=False)):
+    with session.profiling(profiler := LaunchProfiler(session.gpu, sample=False)):
         y = answer(x)
-        forward = len(watcher.launches)
+        forward = len(profiler.launches)
         y.backward(_random(8, 2, 5))
-    for name, launches in (("forward", forward), ("backward", len(watcher.launches) - forward)):
+    for name, launches in (("forward", forward), ("backward", len(profiler.launches) - forward)):
         if not launches:
             raise _Wrong(f"The {name} pass launches no kernel. Your own must do the work.")
 

@@ -71,7 +71,7 @@ class _StreamTestDevice(EmulatedDevice):
 
     def launch(self, call: KernelCall) -> None:
         # `work` gives the launch its time, so none is predicted.
-        self.clock.is_watched = False
+        self.clock.times_launches = False
         super().launch(call)
 
     def stage_seconds(self, size: int) -> float:
@@ -131,7 +131,7 @@ class _StreamExercise:
         answer(device.work, x, y, buffers, streams)
         if not device.spans:
             return Verdict(self.name, "not started", ["The function queues nothing yet."])
-        if self.waits_at_the_end and device.hazards.has_undelivered_results:
+        if self.waits_at_the_end and device.stream_races.has_undelivered_results:
             return self._failure(case, _NO_WAIT)
         inefficiency = self._common_inefficiency(device) or self._inefficiency(device, streams)
         seconds = device.clock.synchronize() / TICKS_PER_SECOND

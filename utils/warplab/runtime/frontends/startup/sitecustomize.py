@@ -32,7 +32,7 @@ class _AfterNumbaCuda:
         return spec
 
 
-def _run_the_hidden_one() -> None:
+def _run_shadowed_sitecustomize() -> None:
     """The environment may have a sitecustomize of its own."""
     others = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
     spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
@@ -42,4 +42,4 @@ def _run_the_hidden_one() -> None:
 
 if __name__ == "sitecustomize":
     sys.meta_path.insert(0, _AfterNumbaCuda())
-    _run_the_hidden_one()
+    _run_shadowed_sitecustomize()

@@ -48,7 +48,7 @@ def own_line(
     return None
 
 
-def tap(report: Callable[[str, Any], None], libraries: tuple[str, ...]) -> None:
+def report_collectives(report: Callable[[str, Any], None], libraries: tuple[str, ...]) -> None:
     numbers, is_gloo = count(), dist.get_backend() == "gloo"
     pending: weakref.WeakKeyDictionary[Any, tuple[int, Any]] = weakref.WeakKeyDictionary()
 

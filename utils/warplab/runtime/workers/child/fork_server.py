@@ -63,7 +63,7 @@ def _import_for(job: dict[str, Any]) -> None:
 
 
 def _fork(work: Any, rank: int, job: dict[str, Any], notebook: Connection) -> None:
-    nursery, (ours, theirs) = os.getpid(), Pipe(duplex=False)
+    server, (ours, theirs) = os.getpid(), Pipe(duplex=False)
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
     if process := os.fork():
         _workers[ours] = rank, process
@@ -73,7 +73,7 @@ def _fork(work: Any, rank: int, job: dict[str, Any], notebook: Connection) -> No
     try:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
-        _end_with(nursery, signal.SIGKILL)
+        _end_with(server, signal.SIGKILL)
         notebook.close()
         gc.enable()
         work(rank, job, theirs)

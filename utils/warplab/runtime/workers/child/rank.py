@@ -13,7 +13,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from .collective_hooks import own_line, socket_bytes, tap
+from .collective_hooks import own_line, report_collectives, socket_bytes
 from .pickling import pack
 
 
@@ -26,12 +26,12 @@ class _Printed(io.TextIOBase):
         return len(text)
 
 
-def work(rank: int, job: dict[str, Any], nursery: Connection) -> None:
+def work(rank: int, job: dict[str, Any], server: Connection) -> None:
     lock = threading.RLock()
 
     def report(kind: str, details: Any) -> None:
         with lock:
-            nursery.send_bytes(pickle.dumps((kind, details)))
+            server.send_bytes(pickle.dumps((kind, details)))
 
     sys.stdout = sys.stderr = _Printed(report)
     try:
@@ -56,7 +56,7 @@ def _call(rank: int, job: dict[str, Any], report: Callable[[str, Any], None]) ->
         job["backend"], store=store, rank=rank, world_size=job["workers"], device_id=gpu
     )
     dist.barrier()
-    tap(report, job["libraries"])
+    report_collectives(report, job["libraries"])
     before = None if gpu else socket_bytes()
     result = function(*arguments)
     after = None if gpu else socket_bytes()

@@ -16,36 +16,36 @@ def options_of(kernel: Any) -> dict[str, Any]:
     return options | {"link": list(options.get("link") or ())}
 
 
-def typed_as_twins(options_for: Callable[[Any], dict[str, Any]]) -> property:
+def typed_as_copies(options_for: Callable[[Any], dict[str, Any]]) -> property:
     """In place of `_numba_type_`, this makes a kernel call copies of its device functions."""
-    twins: dict[Any, Any] = {}
+    copies: dict[Any, Any] = {}
 
-    def type_of_twin(original: Any) -> Any:
-        if original not in twins:
-            twin = CUDADispatcher(original.py_func, options_for(original))
-            twins[original] = twins[twin] = twin
+    def type_of_copy(original: Any) -> Any:
+        if original not in copies:
+            copy = CUDADispatcher(original.py_func, options_for(original))
+            copies[original] = copies[copy] = copy
             if not original._can_compile:
                 for declared in original.nopython_signatures:
-                    twin.compile_device(declared.args, declared.return_type)
-                twin.disable_compile()
-        return _DISPATCHER_TYPE(twins[original])
+                    copy.compile_device(declared.args, declared.return_type)
+                copy.disable_compile()
+        return _DISPATCHER_TYPE(copies[original])
 
-    return property(type_of_twin)
+    return property(type_of_copy)
 
 
-class Twin(CUDADispatcher):  # type: ignore[misc]
+class KernelCopy(CUDADispatcher):  # type: ignore[misc]
     """On a real GPU too, it uses no device function as that was compiled earlier."""
 
     @classmethod
-    def of(cls, kernel: Any) -> "Twin":
-        twin = cls(kernel.py_func, options_of(kernel))
+    def of(cls, kernel: Any) -> "KernelCopy":
+        copy = cls(kernel.py_func, options_of(kernel))
         if not kernel._can_compile:
             for declared in kernel.overloads:
-                twin.compile(declared)
-            twin.disable_compile()
-        return twin
+                copy.compile(declared)
+            copy.disable_compile()
+        return copy
 
     def compile(self, sig: Any) -> Any:
-        twins = typed_as_twins(options_of)
-        with global_compiler_lock, patch.object(CUDADispatcher, "_numba_type_", twins):
+        copies = typed_as_copies(options_of)
+        with global_compiler_lock, patch.object(CUDADispatcher, "_numba_type_", copies):
             return super().compile(sig)
