@@ -14,6 +14,7 @@ _ORDER = [
     "emulator",
     "accuracy",
     "architecture",
+    "emulator-design",
     "glossary",
 ]
 _SOURCE_FILE = re.compile(r"\]\(((?:\.\./)*(?:utils|tests|tools|benchmarks)/[\w./-]+)\)")

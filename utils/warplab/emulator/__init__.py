@@ -1,5 +1,5 @@
 """Runs PTX on the CPU, finds its faults and counts what it does.
 
-One instruction is one NumPy operation over every thread of a batch of blocks. docs/emulator.md
-explains the design.
+One instruction is one NumPy operation over every thread of a batch of blocks.
+docs/emulator-design.md explains the design.
 """
