@@ -40,7 +40,7 @@ def on_colab() -> bool:
 
 
 def show(*results: object) -> None:
-    """Display results in a notebook, or print them in a script."""
+    """Display each of the `results` in a notebook, or print each in a script."""
     for result in results:
         if in_notebook() and not isinstance(result, str):
             sys.modules["IPython"].display.display(result)

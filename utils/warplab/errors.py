@@ -68,7 +68,11 @@ class OutOfDateError(Exception):
 
 
 class WorkerError(KernelError):
-    """A process of `run_workers` failed, or none can finish. See docs/reference/libraries.md."""
+    """A process of `run_workers` failed, or none can finish.
+
+    `message` quotes your lines. `cause` is "raised", "died", "deadlock", "mismatch", "dropped" or
+    "timeout". `rank` is the worker at fault, if there is one.
+    """
 
     def __init__(self, message: str, cause: str = "raised", rank: int | None = None) -> None:
         super().__init__(message)

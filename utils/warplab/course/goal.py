@@ -16,23 +16,28 @@ GOAL_GPU = "A100"
 
 @dataclass(frozen=True)
 class Goal:
+    """A gain over a lab's own baseline.
+
+    `name`, `quantity`: the name that `wl.gain` takes, and a heading that says what is compared.
+    `least`: how many times as good as the baseline the result must be.
+    `most`: the upper limit, for a result that should agree with its baseline and not beat it.
+    `least_elsewhere`: replaces `least` for times on a GPU other than GOAL_GPU.
+    `unit`, `source`: for plain numbers, their unit and where they come from, such as "counted".
+    `more_is_better`: true for a rate or a score, and false for a time or a size.
+    `verify`: lists what is wrong with the result of the call that was timed.
+    `verifies_baseline`: whether to verify the baseline too, because the learner wrote it.
+    """
+
     name: str
     quantity: str
-    """What is compared with what, as a heading."""
     least: float
-    """How many times as good as the baseline the result must be."""
     most: float = math.inf
-    """For a result that should agree with its baseline, and not beat it."""
     least_elsewhere: float | None = None
-    """In place of `least`, for times on another GPU than GOAL_GPU."""
     unit: str = "s"
     source: str = ""
-    """Where plain numbers come from, such as "counted". A Timing says that itself."""
     more_is_better: bool = False
     verify: Callable[[TimedCall], list[str]] | None = None
-    """Says what is wrong with the result of the call that was timed, if anything is."""
     verifies_baseline: bool = False
-    """For a baseline that is the learner's work too."""
 
     def least_on(self, gpu: str | None) -> float:
         if gpu in (None, GOAL_GPU) or self.least_elsewhere is None:

@@ -31,10 +31,10 @@ MODELS = {
 
 
 def language_model(name: str, folder: str | os.PathLike[str] | None = None) -> tuple[Any, Any]:
-    """A fresh `(model, tokenizer)` with the published weights: float32, in eval mode, on the CPU.
+    """Return a fresh `(model, tokenizer)` from transformers: float32, in eval mode, on the CPU.
 
-    The files are kept in `folder/name`. `folder` defaults to $WARPLAB_MODELS, and without that
-    to Hugging Face's cache. The network is used only if a file is missing.
+    `name` is "distilgpt2" or "gpt2". Its files are kept under `folder`, which defaults to
+    $WARPLAB_MODELS, or else to Hugging Face's cache. The network is used only if a file is missing.
     """
     if name not in MODELS:
         raise ValueError(f"There is no language model {name!r}. Choose from {', '.join(MODELS)}.")

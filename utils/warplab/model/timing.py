@@ -7,27 +7,35 @@ from typing import Any, Literal
 
 @dataclass(frozen=True)
 class Timing:
+    """A time, as `wl.bench` returns it.
+
+    `seconds`, `kind`, `gpu`: the time, "measured" or "predicted", and the GPU's name.
+    `call`: the call that was timed, whose result a goal verifies.
+
+    For a prediction:
+    `bound`: the name of the bottleneck.
+    `caveat`: why the time may be far off, if a sample could not be trusted.
+    `left_out`: work that the function would do on a GPU, and that is not in this time.
+
+    For a measurement:
+    `spread`: the distance between the quartiles, in seconds.
+    `clock_mhz`, `throttled_by`: the SMs' clock from NVML, and what lowered it, such as "power".
+    `includes_host`: why Python's own time is part of the time, if it is.
+    `measured_at`: its `time.time()`, if it was kept from an earlier call.
+    """
+
     seconds: float
     kind: Literal["measured", "predicted"]
     gpu: str
     spread: float | None = None
-    """When measured: the distance between the quartiles, in seconds."""
     bound: str | None = None
-    """When predicted: the name of the bottleneck."""
     caveat: str | None = None
-    """When predicted: why it may be far off, if a sample could not be trusted."""
     left_out: str | None = None
-    """When predicted: work that the function would do on a GPU, and that is not in this time."""
     call: Any = field(default=None, compare=False)
-    """From `bench` and `profile`: the TimedCall, whose result a goal verifies."""
     clock_mhz: int | None = None
-    """When measured: the SMs' clock during the runs, if NVML gives it."""
     throttled_by: str | None = None
-    """When measured: what held that clock down, such as "power"."""
     includes_host: str | None = None
-    """When measured: why Python's own time is part of it, if it is."""
     measured_at: float | None = None
-    """For a measurement that was kept from an earlier call: its `time.time()`."""
 
     @property
     def duration(self) -> str:

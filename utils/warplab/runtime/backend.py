@@ -32,12 +32,13 @@ _on_emulator: list[Callable[[ExitStack], None]] = [mark_new_tensors]
 def setup(
     gpu: GPUChoice | None = None, backend: str | None = None, needs: str | None = None
 ) -> None:
-    """Use a GPU if one works, and the emulator otherwise. Says in one line which it is.
+    """Use a GPU if one works, and the emulator otherwise. Print which. Call it again to switch.
 
-    `gpu` is a name, a TOML file that describes a GPU, or a GPU object. One other than the GPU
-    present selects the emulator. WARPLAB_GPU and WARPLAB_BACKEND give the defaults. Calling it
-    again switches. If the GPU lacks the instruction that the work `needs`, one that has it is
-    emulated instead. `needs` may also be "tensor cores" or "triton".
+    `gpu`: a name such as "A100", a TOML file that describes a GPU, or a GPU object. If it is not
+        the GPU that is present, it is emulated. The default is $WARPLAB_GPU.
+    `backend`: "gpu" or "emulator", to insist on one. The default is $WARPLAB_BACKEND.
+    `needs`: an instruction such as "cp.async", or "tensor cores" or "triton". If the GPU lacks it,
+        a GPU that has it is emulated.
     """
     line = start(gpu, backend)
     if needs == "triton":

@@ -31,10 +31,10 @@ class Timeline(Displayable):
 
 @with_current_definitions
 def timeline(fn: Callable[..., object], *args: Any, gpu: GPUChoice | None = None) -> Timeline:
-    """Predict the copies and launches of `fn(*args)`, from a sample of each launch's blocks.
+    """Call `fn` with `args`, and return a Timeline: when each copy and launch would run on `gpu`.
 
-    It runs on an emulated GPU of its own, even beside a real one. So `fn` must make the device
-    arrays, pinned arrays and streams that it uses.
+    `gpu` is as in `wl.setup`, and defaults to the GPU in use. It is always emulated, with new
+    memory, so `fn` must make the device arrays, pinned arrays and streams that it uses.
     """
     device = _OwnDevice(resolve_gpu(gpu))
     spans: list[Span] = []

@@ -41,9 +41,9 @@ class Finding:
 
 @with_current_definitions
 def find_fault(fn: Callable[..., object], *args: Any) -> Finding:
-    """Run `fn(*args)` in full on the emulator, even if a GPU is in use, and give its first fault.
+    """Call `fn` with `args` on the emulator, even if a GPU is in use, and return its first fault.
 
-    Its array arguments are copied, and left as they are.
+    The result's `error` is a KernelError, or None. Array arguments are copied, and do not change.
     """
     require_function(fn)
     session, name = current(), getattr(fn, "__name__", "the function")

@@ -25,7 +25,11 @@ from warplab.runtime.stride_warnings import warn_of_ignored_layouts
 
 
 class RawKernel:
-    """It compiles on its first launch. NumPy arrays are copied to the device and back."""
+    """A CUDA C++ kernel, made and called like `cupy.RawKernel`. Its first launch compiles it.
+
+    `code` is the source, `name` is the kernel's name in it, and `options` are compiler flags.
+    `backend` must be "nvrtc".
+    """
 
     def __init__(
         self, code: str, name: str, options: Sequence[str] = (), backend: str = "nvrtc"
@@ -47,6 +51,12 @@ class RawKernel:
     def __call__(
         self, grid: Any, block: Any, args: Any, *, shared_mem: int = 0, stream: Any = None
     ) -> None:
+        """Launch the kernel. `grid` and `block` are tuples of one to three sizes, x first.
+
+        `args` is the tuple of its arguments. NumPy arrays are copied to the device and back.
+        `shared_mem` is the bytes of dynamic shared memory for a block. With no `stream`, it uses
+        the default stream.
+        """
         session = current()
         if self._loaded and session.device is None and session.profiler is None:
             limit = self.max_dynamic_shared_size_bytes

@@ -44,10 +44,11 @@ class TensorMap:
 
 
 def tensor_map(array: Any, box: Sequence[int], swizzle: int | None = None) -> TensorMap:
-    """Describe `array` to the Tensor Memory Accelerator, which copies one `box` at a time.
+    """Return a descriptor with which TMA copies one `box` of an `array` at a time.
 
-    `box` is in the order of `array.shape`. Elements past an edge load as zero and are not stored.
-    A RawKernel takes the result as a `const __grid_constant__ CUtensorMap`.
+    `box` has a side for each axis, in the order of `array.shape`. `swizzle` is 32, 64 or 128 bytes,
+    or None. Elements past an edge load as zero and are not stored. A RawKernel takes the result as
+    a `const __grid_constant__ CUtensorMap`.
     """
     with without_internals():
         if not is_array(array):

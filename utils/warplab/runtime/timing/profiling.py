@@ -37,22 +37,28 @@ _NO_CUDA_IN_TORCH = (
 
 @dataclass(frozen=True, repr=False)
 class Profile(Displayable):
+    """What `wl.profile` returns. Read `counters`, `lines` and `predicted`, or draw it.
+
+    `launches`: a profile of each launch, in order.
+    `estimated`: whether the counters were scaled up from a sample of the blocks.
+    `timeline_seconds`: the predicted time of the whole function, with its copies and streams.
+    `copying_seconds`: the predicted times of its copies to and from the host, added up.
+    `caveat`, `left_out`, `call`: as in a Timing.
+    `measured`: the function's Timing on a real GPU, if one is in use.
+    """
+
     launches: Sequence[LaunchProfile]
     estimated: bool
-    """True when the counters were scaled up from a sample of the blocks."""
     timeline_seconds: float = 0
-    """The whole function on the predicted clock, with its copies and what overlaps on streams."""
     copying_seconds: float = 0
-    """The predicted time of those copies to and from the host, one after another."""
     caveat: str | None = None
     measured: Timing | None = None
-    """On a real GPU."""
     call: TimedCall | None = None
     left_out: str | None = None
-    """What the predicted time does not cover."""
 
     @cached_property
     def counters(self) -> dict[str, int]:
+        """Each counter's total for all the launches. docs/reference/counters.md lists them."""
         each = [launch.work.counters for launch in self.launches]
         return {name: sum(counters[name] for counters in each) for name in COUNTERS}
 
@@ -93,11 +99,11 @@ class Profile(Displayable):
 def profile(
     fn: Callable[..., object], *args: Any, gpu: GPUChoice | None = None, sample: bool = False
 ) -> Profile:
-    """Count what the launches of `fn(*args)` do, and predict their time.
+    """Call `fn` with `args`, and return a Profile: its launches' counters and predicted time.
 
-    With `sample`, only some blocks run, the counters are estimates, and the arguments are left
-    untouched. On a real GPU the counters always come from a sample, and `fn` is also timed, on
-    copies of its array arguments.
+    `gpu` is as in `wl.setup`, and defaults to the GPU in use. With `sample`, only some blocks run,
+    the counters are estimates, and the arguments do not change. On a real GPU the counters always
+    come from a sample, and `fn` is also timed, on copies of its array arguments.
     """
     session, chosen = current(), resolve_gpu(gpu)
     result = _with_call(_predicted(fn, args, chosen, sample), fn, args)
@@ -168,10 +174,11 @@ def _profile_once(
 
 @with_current_definitions
 def bench(fn: Callable[..., object], *args: Any, gpu: GPUChoice | None = None) -> Timing:
-    """The time of `fn(*args)`: measured if `gpu` is the real one in use, and otherwise predicted.
+    """Call `fn` with `args`, and return the Timing of its work on the GPU.
 
-    NumPy arguments are moved to the device once, and that copy is not timed. So are tensors,
-    which are left untouched.
+    `gpu` is as in `wl.setup`, and defaults to the GPU in use. The time is measured if that is the
+    real GPU, and otherwise predicted. NumPy arguments and tensors are copied to the device once,
+    and that copy is not timed.
     """
     session, chosen = current(), resolve_gpu(gpu)
     args = _converting(args, _is_numpy, _on_device)

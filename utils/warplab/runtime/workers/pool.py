@@ -130,10 +130,11 @@ def run_workers(
     backend: str | None = None,
     timeout: float = 300,
 ) -> WorkerRun:
-    """Call `function(*args)` in each of `workers` new processes, joined by torch.distributed.
+    """Call `function` with `args` in each of `workers` new processes, joined by torch.distributed.
 
-    `backend` is "nccl" if there are several workers and a GPU for each, and otherwise "gloo".
-    If any fails, all are ended, and a WorkerError says why.
+    `backend` defaults to "nccl" if there are several workers and a GPU for each, and otherwise to
+    "gloo". `timeout` is in seconds, for the whole call. The WorkerRun that is returned has each
+    rank's `results` and `sent_bytes`. If a worker fails, all are stopped, with a WorkerError.
     """
     if not callable(function):
         raise TypeError(f"Pass the function itself. This is a {type(function).__name__}.")

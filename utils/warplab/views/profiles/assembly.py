@@ -36,7 +36,11 @@ class Listing:
 def assembly(
     profile: Profile, line: int | None = None, *, launch: int | str | None = None
 ) -> Tables:
-    """The first instructions of every line, or all those of `line`, and how often each runs."""
+    """Return tables of the PTX and SASS in a `profile`, with how often each instruction runs.
+
+    They have the first instructions of every source line, or all the instructions of `line`.
+    `launch` is a position in `profile.launches` or a kernel's name. The default is the longest.
+    """
     chosen = longest(profile, launch)
     listings = _listings(chosen)
     total = sum(listing.runs for listing in listings.values())

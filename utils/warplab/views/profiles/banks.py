@@ -26,7 +26,11 @@ def bank_picture(
     line: int | None = None,
     launch: int | str | None = None,
 ) -> Picture:
-    """The first warp to run the costliest shared access, of those to `array` and on `line`."""
+    """Draw the banks that one warp uses in the costliest shared-memory access of a `profile`.
+
+    To choose another access, give the name of an `array`, the number of a source `line`, or a
+        `launch`: a position in `profile.launches` or a kernel's name.
+    """
     return _draw(*costliest(profile, "shared", array, line, launch))
 
 

@@ -43,7 +43,11 @@ class Row:
 def branch_picture(
     profile: Profile, line: int | None = None, *, launch: int | str | None = None
 ) -> Picture:
-    """The first warp to split at `line`, or at the branch that leaves the most lanes idle."""
+    """Draw the active lanes of the first warp that diverges at a branch of a `profile`.
+
+    `line` is the branch's source line. The default is the branch that leaves the most lanes idle.
+    `launch` is a position in `profile.launches` or a kernel's name. The default is the longest.
+    """
     chosen = longest(profile, launch)
     source = chosen.kernel.source
     found = {at: _while_split(path, at, source) for at, path in chosen.trace.paths.items()}

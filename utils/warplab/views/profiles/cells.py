@@ -73,10 +73,11 @@ def cell_picture(
     shared: bool = False,
     launch: int | str | None = None,
 ) -> Picture:
-    """The cells that one thread, its warp and its block use, and the tiles of other blocks.
+    """Draw the array elements that one thread, its warp and its block use in a `profile`.
 
-    `block` is a blockIdx and `thread` a threadIdx, x first. With no `array`, it draws all those in
-    global memory, and with `shared` the others too.
+    `array` is a name or a list of names. The default is every array in global memory, and with
+    `shared` those in shared memory too. `thread` is a threadIdx and `block` a blockIdx, x first.
+    `launch` is a position in `profile.launches` or a kernel's name. The default is the longest.
     """
     chosen = longest(profile, launch)
     trace, geometry = chosen.trace, chosen.trace.launch

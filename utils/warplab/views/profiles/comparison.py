@@ -58,7 +58,11 @@ class Table:
 def compare(
     profile_a: Profile, profile_b: Profile, *, launch: Choice | tuple[Choice, Choice] = None
 ) -> Tables:
-    """Times and counters are of all the launches, or of `launch`, which may be a pair."""
+    """Return tables of the times and counters of `profile_a` and `profile_b`, side by side.
+
+    They cover all the launches, unless `launch` chooses one by position or by its kernel's name.
+    `launch` may also be a pair, with one choice for each profile.
+    """
     choices = launch if isinstance(launch, tuple) and len(launch) == 2 else (launch, launch)
     a, b = (
         Side(letter, profile, chosen_launches(profile, choice), longest(profile, choice))

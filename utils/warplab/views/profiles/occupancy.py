@@ -29,7 +29,10 @@ _NAMES = {"warps": "warp slots", "blocks": "block slots"}
 
 
 def occupancy_picture(profile: Profile, *, launch: int | str | None = None) -> Picture:
-    """The blocks that each of an SM's resources has room for, and what one more would take."""
+    """Draw how many blocks of a `profile` fit in an SM's registers, shared memory and warps.
+
+    `launch` is a position in `profile.launches` or a kernel's name. The default is the longest.
+    """
     chosen = longest(profile, launch)
     fit, gpu, blocks = chosen.residency, chosen.gpu, math.prod(chosen.grid)
     tightest = [name for name, limit in fit.limits.items() if limit == fit.blocks]

@@ -28,7 +28,11 @@ def warp_picture(
     line: int | None = None,
     launch: int | str | None = None,
 ) -> Picture:
-    """The first warp to run the costliest global access, of those to `array` and on `line`."""
+    """Draw the sectors that one warp uses in the costliest global-memory access of a `profile`.
+
+    To choose another access, give the name of an `array`, the number of a source `line`, or a
+        `launch`: a position in `profile.launches` or a kernel's name.
+    """
     return _draw(*costliest(profile, "global", array, line, launch))
 
 
