@@ -66,9 +66,11 @@ test: $(DEV_READY) bubblewrap
 quick: $(DEV_READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile -m "not slow"
 
-test-lab: $(DEV_READY)
-	PYTHONPATH=tests $(BIN)/python -m support.lab_notebooks $(LABS)
-	$(BIN)/pytest -q $(foreach lab,$(LABS),tests/labs/test_$(lab)_*.py)
+# The tests of a lab have its number and an underscore in their names.
+test-lab: notebooks
+	$(if $(LABS),,$(error Name labs by their two digits, as in: make test-lab LABS="07 09"))
+	$(BIN)/pytest -q $(LABS:%=tests/labs/test_%_*.py) tests/notebooks \
+		-k "$(subst _ ,_ or ,$(LABS:%=%_))"
 
 ladder: $(READY)
 	@$(BIN)/warplab ladder $(if $(GPU),--gpu "$(GPU)")

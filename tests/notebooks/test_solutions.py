@@ -1,84 +1,67 @@
 """The course's promise: solutions pass their checks and goals, and each rung beats the last."""
 
 import copy
+from itertools import pairwise
 
 import nbformat
 import pytest
 
-from support.notebooks import (
-    LABS,
-    ROOT,
-    SIZE,
-    gradable_exercises,
-    graded_checks,
-    run_solution,
-    two_at_a_time,
-)
+from support.notebooks import LABS, ROOT, SIZE, assert_grader_says, run_solution
 from warplab.course.catalogue import LABS as EXERCISES
 from warplab.course.ladder import RUNGS
 from warplab.course.summary import broken_promises
 
 
-@pytest.fixture(scope="module")
-def runs():
-    with graded_checks() as scores:
-        summaries = two_at_a_time(run_solution, [ROOT / f"solutions/{name}.ipynb" for name in LABS])
-    return list(summaries.values()), scores
+@pytest.mark.parametrize("lab", LABS)
+def test_the_solution_passes_its_checks_and_meets_its_goals(solution, lab):
+    summary, outcome = solution.result()
+    assert broken_promises([summary]) == []
+    assert set(summary["exercises"]) == {exercise.name for exercise in EXERCISES[lab[:2]]}
+    assert bool(summary.get("goals")) == (lab >= "18"), "Each lab past the ladder reports a gain."
+    timed = [(summary["rung"]["name"], summary["rung"]["size"])] if "rung" in summary else []
+    assert timed == [(rung.name, SIZE) for rung in RUNGS if rung.lab == lab[:2]]
+    assert_grader_says("passed", outcome, lab)
 
 
-@pytest.fixture(scope="module")
-def every_summary(runs):
-    return runs[0]
-
-
-@pytest.fixture(scope="module")
-def summaries(every_summary):
-    """Of the labs that add a rung."""
-    return [summary for summary in every_summary if "rung" in summary]
-
-
-def test_every_check_passes_and_each_rung_beats_the_last(every_summary):
-    assert broken_promises(every_summary) == []
-
-
-def test_grading_gives_the_solutions_full_marks(runs):
-    assert runs[1] == dict.fromkeys(gradable_exercises(), 1.0)
-
-
-def test_every_lab_past_the_ladder_reports_a_gain(every_summary):
-    with_gains = [summary["lab"] for summary in every_summary if summary.get("goals")]
-    assert with_gains == [name[:2] for name in LABS if name >= "18"]
-
-
-def test_each_solution_reports_its_own_rung_and_exercises(every_summary, summaries):
-    assert [summary["rung"]["name"] for summary in summaries] == [rung.name for rung in RUNGS]
-    assert {summary["rung"]["size"] for summary in summaries} == {SIZE}
-    for summary in every_summary:
-        assert set(summary["exercises"]) == {e.name for e in EXERCISES[summary["lab"]]}
-
-
-@pytest.mark.parametrize("position", range(1, len(RUNGS)))
-def test_a_rung_with_its_predecessors_time_breaks_the_promise(summaries, position):
-    changed = copy.deepcopy(summaries[: position + 1])
-    last, before = changed[-1]["rung"], changed[-2]["rung"]
-    last["seconds"] = (before if before["gpu"] == last["gpu"] else last["predecessor"])["seconds"]
-    above, below = RUNGS[position].name, RUNGS[position - 1].name
-    assert broken_promises(changed) == [f"{above} takes 100% of the time of {below}"]
-
-
-def test_a_solution_that_hands_in_its_predecessor_breaks_the_promise(summaries, tmp_path):
+def test_a_solution_that_hands_in_its_predecessor_breaks_the_promise(tmp_path):
     notebook = nbformat.read(ROOT / "solutions/07_coalescing.ipynb", 4)
     (cell,) = (cell for cell in notebook.cells if "def matmul(" in cell.source)
     cell.source += "\n\nmatmul = naive_matmul"
     nbformat.write(notebook, tmp_path / "replaced.ipynb")
-    assert broken_promises([summaries[0], run_solution(tmp_path / "replaced.ipynb")]) == [
+    summary, outcome = run_solution(tmp_path / "replaced.ipynb")
+    assert broken_promises([summary]) == [
         "matmul.coalesced: right, but over budget",
         "lab 07 timed no rung",
     ]
+    assert outcome.graded["matmul.coalesced"] in ("right, but over budget", None)
 
 
 @pytest.mark.parametrize(("key", "other"), [("gpu", "other"), ("size", 2048), ("kind", "other")])
-def test_times_of_different_kinds_are_never_compared(summaries, key, other):
-    changed = copy.deepcopy(summaries[:2])
-    changed[1]["rung"][key] = other
-    assert broken_promises(changed) == ["coalesced and naive were not timed alike"]
+def test_times_of_different_kinds_are_never_compared(key, other):
+    first = {"name": "naive", "seconds": 2, "gpu": "T4", "size": SIZE, "kind": "predicted"}
+    second = first | {"name": "coalesced", "seconds": 1}
+
+    def broken(*rungs):
+        return broken_promises([{"exercises": {}, "rung": rung} for rung in rungs])
+
+    assert broken(first, second) == []
+    assert broken(first, second | {key: other}) == ["coalesced and naive were not timed alike"]
+
+
+def stored_summary(started, rung):
+    (lab,) = (lab for lab in LABS if lab[:2] == rung.lab)
+    run = started("solution", lab)
+    if run.exception() or broken_promises([run.result()[0]]):
+        pytest.skip(f"the solution of lab {rung.lab} is broken, as its own test reports")
+    return copy.deepcopy(run.result()[0])
+
+
+@pytest.mark.parametrize(("below", "above"), list(pairwise(RUNGS)), ids=lambda rung: rung.name)
+def test_each_rung_beats_the_last(started, below, above):
+    summaries = [stored_summary(started, rung) for rung in (below, above)]
+    assert broken_promises(summaries) == []
+
+    # The comparison is a real one: with the time of the rung below, it fails.
+    before, last = (summary["rung"] for summary in summaries)
+    last["seconds"] = (before if before["gpu"] == last["gpu"] else last["predecessor"])["seconds"]
+    assert broken_promises(summaries) == [f"{above.name} takes 100% of the time of {below.name}"]

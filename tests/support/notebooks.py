@@ -1,18 +1,17 @@
 """Run notebooks for the tests. As a script, it rewrites the expected copies of labs NN, or all."""
 
+import json
 import multiprocessing
 import os
 import runpy
 import shutil
-import subprocess
 import sys
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from dataclasses import dataclass
 from multiprocessing.connection import wait
 from pathlib import Path
-from unittest.mock import patch
 
 import nbformat
 
@@ -28,33 +27,24 @@ _FORKS.set_forkserver_preload(["nbval.plugin", "papermill.cli"])
 _ONE_AT_A_TIME = threading.Lock()
 
 
-def two_at_a_time(run, items):
-    """The later labs take longer, so they start first."""
-    with ThreadPoolExecutor(2) as pool:
-        runs = {item: pool.submit(run, item) for item in reversed(items)}
-    return {item: runs[item].result() for item in items}
+@dataclass(frozen=True)
+class Outcome:
+    exit_code: int
+    output: str
+    """stdout and stderr."""
+    graded: dict[str, str | None]
+    """The grader's status for the last check of each exercise. None where a real GPU was used."""
 
 
-@contextmanager
-def graded_checks():
-    """Notebooks that run meanwhile are judged as a grader would. Gives each exercise's score."""
-    scores = {}
-    with tempfile.TemporaryDirectory() as folder:
-        startup, log = Path(folder, "profile_default/startup"), Path(folder, "scores.txt")
-        startup.mkdir(parents=True)
-        shutil.copy(ROOT / "tests/support/graded_checks.py", startup)
-        log.touch()
-        with patch.dict(os.environ, IPYTHONDIR=folder, WARPLAB_TEST_SCORES=str(log)):
-            yield scores
-        rows = map(str.split, log.read_text().splitlines())
-        scores.update((name, float(score)) for name, score in rows)
-
-
-def gradable_exercises():
+def assert_grader_says(status, outcome, name):
+    """Of every gradable exercise of the lab."""
     from warplab.classroom.evidence import why_not_gradable
-    from warplab.course.catalogue import EXERCISES
+    from warplab.course.catalogue import LABS
 
-    return [name for name, exercise in EXERCISES.items() if not why_not_gradable(exercise)]
+    gradable = {each.name for each in LABS[name[:2]] if not why_not_gradable(each)}
+    assert set(outcome.graded) == gradable
+    differing = {each: said for each, said in outcome.graded.items() if said not in (status, None)}
+    assert not differing, f"The learner is told {status!r}, and the grader says {differing}."
 
 
 def variables(backend="emulator"):
@@ -77,73 +67,84 @@ def _become(words, environment, log):
 
 
 def _run_module(*arguments, backend="emulator"):
-    """As `python -m` would, but with stderr in stdout."""
-    words = list(map(str, arguments))
-    with tempfile.NamedTemporaryFile("r", errors="replace") as log:
-        process = _FORKS.Process(target=_become, args=(words, variables(backend), log.name))
+    """As `python -m` would. A notebook that it starts has grader_agreement.py in it."""
+    with tempfile.TemporaryDirectory() as folder:
+        startup = Path(folder, "profile_default/startup")
+        startup.mkdir(parents=True)
+        shutil.copy(Path(__file__).with_name("grader_agreement.py"), startup)
+        log, graded = Path(folder, "log.txt"), Path(folder, "graded.jsonl")
+        graded.touch()
+        ours = {"IPYTHONDIR": folder, "WARPLAB_TEST_GRADED": str(graded)}
+        words = list(map(str, arguments))
+        process = _FORKS.Process(target=_become, args=(words, variables(backend) | ours, log))
         with _ONE_AT_A_TIME:
             process.start()
         wait([process.sentinel])
         with _ONE_AT_A_TIME:
             process.join()
-        return subprocess.CompletedProcess(words, process.exitcode, log.read())
+        statuses = dict(map(json.loads, graded.read_text().splitlines()))
+        return Outcome(process.exitcode, log.read_text(errors="replace"), statuses)
 
 
 def papermill(path, backend="emulator", **parameters):
+    """The executed notebook, and the Outcome."""
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "output.ipynb")
         flags = [word for pair in parameters.items() for word in ("-p", *pair)]
-        run = _run_module("papermill", path, output, *flags, backend=backend)
-        assert run.returncode == 0, run.stdout[-3000:]
-        return nbformat.read(output, 4)
-
-
-def summary_of(notebook):
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    (summary,) = (o.metadata.warplab for o in outputs if "warplab" in o.get("metadata", {}))
-    return summary
+        outcome = _run_module("papermill", path, output, *flags, backend=backend)
+        assert outcome.exit_code == 0, outcome.output[-3000:]
+        return nbformat.read(output, 4), outcome
 
 
 def run_solution(path):
-    """Its summary. With no backend named, a real GPU of the chosen name is used."""
+    """Its summary, and the Outcome. A real GPU of the chosen name is used, if there is one."""
     from warplab.course.catalogue import GOALS
     from warplab.course.goal import GOAL_GPU
 
     chosen = os.environ.get("WARPLAB_GPU")
     if GOALS.get(path.stem[:2]):
-        return summary_of(papermill(path, backend="", GPU=chosen or GOAL_GPU))
-    return summary_of(papermill(path, backend="", GPU=chosen or "T4", SIZE=SIZE))
+        notebook, outcome = papermill(path, backend="", GPU=chosen or GOAL_GPU)
+    else:
+        notebook, outcome = papermill(path, backend="", GPU=chosen or "T4", SIZE=SIZE)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    (summary,) = (o.metadata.warplab for o in outputs if "warplab" in o.get("metadata", {}))
+    return summary, outcome
 
 
 def nbval(path):
-    options = [
-        "-c",
-        ROOT / "pyproject.toml",
-        "-p",
-        "support.nbval_text",
-        "--nbval",
-        "--nbval-current-env",
-    ]
-    options += ["--nbval-sanitize-with", ROOT / "tests/notebooks/sanitize.cfg"]
+    options = ["-c", ROOT / "pyproject.toml", "-p", "support.nbval_text", "--nbval"]
+    options += ["--nbval-current-env", "--nbval-sanitize-with", EXPECTED.parent / "sanitize.cfg"]
     # conftest.py would import warplab, which only the notebook's kernel needs.
     return _run_module("pytest", "-q", "--noconftest", "--assert=plain", *options, path)
 
 
+def code_cells(notebook):
+    return [cell for cell in notebook.cells if cell.cell_type == "code"]
+
+
+def as_expected(executed):
+    """The code with its plain-text outputs alone, so that rewording a lesson changes nothing."""
+    expected = nbformat.v4.new_notebook(metadata={"kernelspec": executed.metadata.kernelspec})
+    # Cells have no ids in this version, so a new cell does not renumber the rest.
+    expected.nbformat_minor = 4
+    for cell in code_cells(executed):
+        outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
+        for output in outputs:
+            if "data" in output:
+                output.data, output.metadata = {"text/plain": output.data["text/plain"]}, {}
+        kept = nbformat.v4.new_code_cell(cell.source, outputs=outputs)
+        kept.execution_count = cell.execution_count
+        del kept["id"]
+        expected.cells.append(kept)
+    return expected
+
+
 def write_expected(name):
-    """The lab with its plain-text outputs, which say all that its pictures and HTML do."""
-    lab = nbformat.read(ROOT / f"labs/{name}.ipynb", 4)
-    for cell, executed in zip(lab.cells, papermill(ROOT / f"labs/{name}.ipynb").cells, strict=True):
-        if cell.cell_type == "code":
-            cell.execution_count = executed.execution_count
-            cell.outputs = [output for output in executed.outputs if output.get("name") != "stderr"]
-            for output in cell.outputs:
-                if "data" in output:
-                    output.data, output.metadata = {"text/plain": output.data["text/plain"]}, {}
-    nbformat.write(lab, EXPECTED / f"{name}.ipynb")
+    executed, _ = papermill(ROOT / f"labs/{name}.ipynb")
+    nbformat.write(as_expected(executed), EXPECTED / f"{name}.ipynb")
 
 
 if __name__ == "__main__":
     chosen = [lab for lab in LABS if lab.startswith(tuple(sys.argv[1:]) or "")]
-    # As in the tests, since a grader numbers C++ lines from the start of the kernel's source.
-    with graded_checks():
-        two_at_a_time(write_expected, chosen)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(write_expected, chosen))
