@@ -98,8 +98,10 @@ def test_nobody_is_guessed_or_dropped(fill):
     copy, filled = fill(canvas(), scores)
     assert copy == canvas().encode()
     assert (len(filled.unmatched), len(filled.absent)) == (5, 4)
-    assert "could be Namesake, Same (line 7) or Namesake, Same (line 8)" in str(filled)
-    assert "also fits the work of 43" in str(filled)
+    assert "could be Namesake, Same (line 7) or Namesake, Same (line 8)" in "\n".join(
+        filled.lines()
+    )
+    assert "also fits the work of 43" in "\n".join(filled.lines())
 
 
 def test_moodles_gradebook_is_matched_by_name_and_namesakes_by_their_ids(fill):
@@ -137,7 +139,7 @@ def test_other_points_stop_the_run_until_the_teacher_says_whether_to_scale(fill)
         fill(canvas(), [], max_score=5, scale=None)
     copy, filled = fill(canvas(), [(by("101"), 4)], max_score=5)
     assert copy.decode() == canvas("4.00")
-    assert "out of 5 points, and are not scaled" in str(filled)
+    assert "out of 5 points, and are not scaled" in "\n".join(filled.lines())
     assert fill(canvas(), [(by("101"), 4)], max_score=5, scale=True)[0].decode() == canvas("8.00")
     with pytest.raises(SheetError, match="cannot be scaled"):
         fill(MOODLE.format("", "", ""), [], scale=True)
@@ -155,7 +157,7 @@ def test_a_column_in_doubt_is_an_error_that_lists_the_choices(fill):
 
 def test_an_encoding_can_be_named(fill):
     export = "Student,ID,Lab 7\nŽák Řádný,1,\n".encode("cp1250")
-    assert "--gradebook-encoding" in str(fill(export, [(by("Žák Řádný"), 1)])[1])
+    assert "--gradebook-encoding" in fill(export, [(by("Žák Řádný"), 1)])[1].warnings[-1]
     assert fill(export, [(by("Žák Řádný"), 1)], encoding="cp1250")[1].count == 1
 
 

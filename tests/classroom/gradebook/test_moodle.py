@@ -1,8 +1,7 @@
 import pytest
 
-from warplab.classroom.gradebook import fill_gradebook, read_gradebook, scaled
+from warplab.classroom.gradebook import fill_gradebook, read_gradebook, read_roster, scaled
 from warplab.classroom.gradebook.matching import with_lateness
-from warplab.classroom.gradebook.roster_file import read_roster
 from warplab.classroom.records import Submission
 from warplab.classroom.sheets.reading import SheetError
 

@@ -5,8 +5,7 @@ from itertools import count
 import pytest
 
 from warplab.classroom.assignment import Assignment
-from warplab.classroom.gradebook import fill_gradebook, read_gradebook
-from warplab.classroom.gradebook.roster_file import read_roster
+from warplab.classroom.gradebook import fill_gradebook, read_gradebook, read_roster
 from warplab.classroom.submissions import by_student, read_hand_ins
 
 PLAIN = Assignment("Lab 07", {"07": ["matmul.coalesced"]}, {"matmul.coalesced": 10})

@@ -6,7 +6,7 @@ import nbformat
 import pytest
 
 from warplab.classroom.assignment import whole_labs
-from warplab.classroom.gradebook.roster_file import read_roster
+from warplab.classroom.gradebook import read_roster
 from warplab.classroom.records import Mark, Result
 from warplab.classroom.reports import write_reports
 from warplab.classroom.reports.grades import ManualMarks

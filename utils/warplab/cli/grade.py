@@ -85,8 +85,7 @@ def _refuse_clashes(options: argparse.Namespace) -> None:
 def _grade(options: argparse.Namespace) -> int:
     _refuse_clashes(options)
     from warplab.classroom.assignment import whole_labs
-    from warplab.classroom.gradebook import read_gradebook, scaled
-    from warplab.classroom.gradebook.roster_file import read_roster
+    from warplab.classroom.gradebook import read_gradebook, read_roster, scaled
     from warplab.classroom.grading.run import Run, grade_class
     from warplab.classroom.settings import load_assignment
 

@@ -10,6 +10,7 @@ from warplab.classroom.gradebook.layout import Gradebook
 from warplab.classroom.gradebook.matching import for_each_member, match_students
 from warplab.classroom.records import Submission
 from warplab.classroom.sheets.reading import SheetError, as_text, parse_number
+from warplab.wording import counted
 
 # Canvas's marks for a student who is excused, or who was not set the assignment.
 _EXEMPT = ("ex", "excused", "n/a")
@@ -29,9 +30,9 @@ class Filled:
     left: list[str] = field(default_factory=list)
     replaced: list[str] = field(default_factory=list)
 
-    def __str__(self) -> str:
-        scores = "1 score" if self.count == 1 else f"{self.count} scores"
-        lines = [f"{self.path}: {scores} filled in under {self.column!r}.", *self.warnings]
+    def lines(self) -> list[str]:
+        done = f"{self.path}: {counted(self.count, 'score')} filled in under {self.column!r}."
+        lines = [done, *self.warnings]
         for heading, entries in [
             ("Unmatched submissions, whose scores are not in the copy", self.unmatched),
             ("Students with no matched submission, left as they were", self.absent),
@@ -40,8 +41,7 @@ class Filled:
         ]:
             if entries:
                 lines += [f"{heading}:", *(f"  {entry}" for entry in entries)]
-        # A student's text must not send commands to the teacher's terminal.
-        return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
+        return lines
 
 
 def fill_gradebook(

@@ -1,4 +1,4 @@
-"""Where an exported gradebook keeps its students, and which column is the assignment's."""
+"""Read a gradebook or a roster: its students, and which column is the assignment's."""
 
 import math
 import re
@@ -20,13 +20,20 @@ from warplab.classroom.sheets.reading import (
 # Canvas's headings are always English. Moodle's follow the teacher's language.
 _FULL_NAME = ("Student", "Full name", "Vollständiger Name", "Nom complet", "Nombre completo")
 _FIRST_NAME = ("First name", "FirstName", "Vorname", "Prénom", "Nombre")
-_LAST_NAME = ("Last name", "LastName", "Surname", "Nachname", "Nom de famille", "Nom")
-_LAST_NAME_ES = ("Apellido(s)", "Apellidos")
+_LAST_NAME = (
+    *("Last name", "LastName", "Surname", "Nachname", "Nom de famille", "Nom", "Apellido(s)"),
+    *("Apellidos", "Name", "Student name"),
+)
 _IDS = (
     *("ID", "SIS User ID", "SIS Login ID", "Integration ID", "ID number", "Username", "Email"),
     *("Email address", "ID-Nummer", "Matrikelnummer", "Anmeldename", "E-Mail-Adresse"),
     *("Numéro d'identification", "Adresse de courriel", "Número de ID", "Dirección de correo"),
     *("Nom d'utilisateur", "Nombre de usuario", VARIANT_ID),
+)
+# As teachers head tables of their own, after `folded`.
+_OTHER_ID = re.compile(
+    r"((student|user|login|net|sis|canvas user) ?)?ids?"
+    r"|student (no|number)|logins?|e ?mail( address)?"
 )
 _PARTICIPANT = ("Identifier", "Identifiant", "Identificador", "ID")
 _GRADE = ("Grade", "Bewertung", "Note", "Calificación")
@@ -63,7 +70,7 @@ def read_gradebook(
         chosen = grade
     else:
         chosen = _choose_column(sheet, points_row, column or title)
-    roster = replace(roster_in(sheet), is_gradebook=True)
+    roster = replace(_roster_in(sheet), is_gradebook=True)
     maximum = sheet.column(*_MAXIMUM)
     cells = [points_row[chosen]] if points_row else [row[maximum] for row in sheet.rows]
     points = next(filter(None, map(parse_number, cells)), None)
@@ -71,17 +78,19 @@ def read_gradebook(
     return Gradebook(sheet, chosen, roster, points, comments)
 
 
-def roster_in(sheet: Sheet, more_names: Sequence[str] = (), more_ids: Sequence[str] = ()) -> Roster:
+def _roster_in(sheet: Sheet) -> Roster:
     participant, is_worksheet = sheet.column(*_PARTICIPANT), _is_worksheet(sheet)
     number = participant if is_worksheet else sheet.column("ID")
     system = None if number is None else "moodle" if is_worksheet else "canvas"
+    more_ids = [cell for cell in sheet.header.cells if _OTHER_ID.fullmatch(folded(cell))]
     id_columns = {heading: sheet.column(heading) for heading in (*_IDS, *more_ids)}
-    name_columns = _name_columns(sheet, more_names)
+    full = sheet.column(*_FULL_NAME)
+    names = [sheet.column(*_FIRST_NAME), sheet.column(*_LAST_NAME)] if full is None else [full]
     group, changeable = sheet.column(*_GROUP), sheet.column(*moodle.CHANGEABLE)
     status = sheet.column(*moodle.STATUS) if is_worksheet else None
     students = []
     for row in sheet.rows:
-        name = " ".join(filter(None, (row[column] for column in name_columns)))
+        name = " ".join(filter(None, (row[column] for column in names)))
         ids = {
             heading: _whole(row[column]) for heading, column in id_columns.items() if row[column]
         }
@@ -98,9 +107,38 @@ def roster_in(sheet: Sheet, more_names: Sequence[str] = (), more_ids: Sequence[s
     return Roster(sheet.path, students, system, sheet.encoding)
 
 
-def is_heading(cell: str) -> bool:
-    """Of a column that says who a student is."""
-    return folded(cell) in map(folded, (*_FULL_NAME, *_FIRST_NAME, *_IDS, *_PARTICIPANT))
+def read_roster(path: Path, encoding: str | None = None) -> Roster:
+    """From an export of Canvas or Moodle, a table of the teacher's own, or a bare list."""
+    expected = "a line for each student, with an id or a name"
+    try:
+        sheet = read_sheet(path, _is_roster_header, expected, encoding)
+    except SheetError:
+        sheet = read_sheet(path, any, expected, encoding)
+        return Roster(path, [_without_headings(row) for row in (sheet.header, *sheet.rows)])
+    roster = _roster_in(sheet)
+    students, system = roster.students, roster.system
+    # In a table of the teacher's own, "ID" is the school's number and not Canvas's.
+    has_points = any(map(_is_points_row, sheet.rows[:3]))
+    if system == "canvas" and not has_points and sheet.column("SIS Login ID") is None:
+        system, students = None, [replace(student, system_id="") for student in students]
+    if not any(student.ids for student in students) and system is None:
+        # Under the heading "Student" there may be names, or ids.
+        students = [s if " " in s.name else replace(s, ids={"": s.name}) for s in students]
+    return replace(roster, students=students, system=system)
+
+
+def _is_roster_header(cells: Sequence[str]) -> bool:
+    headings = set(map(folded, (*_FULL_NAME, *_FIRST_NAME, *_LAST_NAME, *_IDS, *_PARTICIPANT)))
+    return any(cell in headings or _OTHER_ID.fullmatch(cell) for cell in cells)
+
+
+def _without_headings(row: Row) -> Student:
+    """A cell of one word is an id. A name has a space, or else fills cells of letters alone."""
+    cells = [cell for cell in row.cells if cell]
+    words = [cell for cell in cells if not re.search(r"[\d@]", cell)]
+    name = next((cell for cell in words if " " in cell), " ".join(words))
+    ids = sorted((cell for cell in cells if " " not in cell), key=words.__contains__)
+    return Student(row, name, {str(place): text for place, text in enumerate(ids)})
 
 
 def _is_worksheet(sheet: Sheet) -> bool:
@@ -154,16 +192,9 @@ def _is_header(cells: Sequence[str]) -> bool:
 
     return (
         (has(*_FULL_NAME) and has(*_IDS, *_PARTICIPANT))
-        or (has(*_FIRST_NAME) and has(*_LAST_NAME, *_LAST_NAME_ES))
+        or (has(*_FIRST_NAME) and has(*_LAST_NAME))
         or (has(*_PARTICIPANT) and has(*_GRADE))
     )
-
-
-def _name_columns(sheet: Sheet, more_names: Sequence[str]) -> list[int | None]:
-    full = sheet.column(*_FULL_NAME)
-    if full is not None:
-        return [full]
-    return [sheet.column(*_FIRST_NAME), sheet.column(*_LAST_NAME, *_LAST_NAME_ES, *more_names)]
 
 
 def _whole(cell: str) -> str:
@@ -176,7 +207,7 @@ def _is_points_row(row: Row) -> bool:
 
 
 def _choose_column(sheet: Sheet, points_row: Row | None, wanted: str) -> int:
-    about_students = {*_FULL_NAME, *_FIRST_NAME, *_LAST_NAME, *_LAST_NAME_ES, *_IDS, *_NEVER_SCORES}
+    about_students = {*_FULL_NAME, *_FIRST_NAME, *_LAST_NAME, *_IDS, *_NEVER_SCORES}
     excluded = {"", *map(folded, about_students)}
     headings = {
         column: heading

@@ -7,8 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from warplab.classroom.assignment import Assignment
-from warplab.classroom.grading.results_folder import HANDED_IN, is_free, last_rows, take
+from warplab.classroom.grading.results_folder import ASSIGNMENT, HANDED_IN, last_rows
 from warplab.classroom.records import Notebook, Submission
 from warplab.classroom.records_json import as_json, submission_from
 from warplab.classroom.sheets.reading import as_text
@@ -19,7 +18,8 @@ from warplab.wording import counted
 
 
 def earlier_files(out: Path, skip: Sequence[str] = ()) -> list[HandIn]:
-    if not (record := HANDED_IN.read(out)) or is_free(out):
+    """None from a folder that no assignment has taken: its files were read with wrong settings."""
+    if not (record := HANDED_IN.read(out)) or ASSIGNMENT.read(out).keys() == {"format"}:
         return []
     entries = record["handed_in"]
     files = _from_format_1(entries) if record["format"] == 1 else map(_hand_in_from, entries)
@@ -71,15 +71,6 @@ def _work(file: HandIn) -> int:
     lines = (line for cell in file.notebook.code for line in cell.split("\n"))
     code = [line for line in lines if not line.startswith("STUDENT_ID")]
     return hash(as_json([code, file.notebook.explanations]))
-
-
-def keep(
-    out: Path, assignment: Assignment, files: Sequence[HandIn], rows: Sequence[Submission]
-) -> None:
-    has_work = any(row.outcome == "graded" for row in rows)
-    if has_work or not (out / "marks.csv").exists():
-        take(out, assignment, has_work)
-    HANDED_IN.write(out, handed_in=files)
 
 
 def refuse_to_lose_rows(out: Path, rows: Sequence[Submission], skip: Sequence[str]) -> None:

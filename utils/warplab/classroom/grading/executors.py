@@ -1,13 +1,13 @@
 """Where jobs run: on this machine, or on a Dask cluster."""
 
 import os
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from threading import Event
-from typing import Any
 
 import psutil
 
@@ -52,23 +52,11 @@ def default_jobs(limits: Limits) -> int:
 
 
 def run_here(jobs: Iterable[Job], at_once: int) -> Finished:
-    """Keys and results, as they finish. Only the jobs that are running are in memory."""
     stop = Event()
-    running: dict[Future[str], str] = {}
-
-    def finished() -> Finished:
-        for future in wait(running, return_when=FIRST_COMPLETED).done:
-            yield running.pop(future), future.result()
-
     # A thread only waits for its job's processes.
     with ThreadPoolExecutor(at_once) as threads:
         try:
-            for job in jobs:
-                running[threads.submit(job.run, stop)] = job.key
-                if len(running) >= at_once:
-                    yield from finished()
-            while running:
-                yield from finished()
+            yield from _run(jobs, lambda job: threads.submit(job.run, stop), lambda: at_once)
         finally:
             stop.set()
 
@@ -83,29 +71,35 @@ def run_on_cluster(jobs: Iterable[Job], address: str, at_once: int | None) -> Fi
         client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except OSError as error:
         raise GraderError(f"no Dask scheduler answers at {address}") from error
-    running: dict[Any, str] = {}
-    completed = distributed.as_completed(loop=client.loop)
-
-    def finished() -> tuple[str, str]:
-        future = next(completed)
-        try:
-            return running.pop(future), future.result()
-        except Exception as error:  # A worker's own, or one of Dask's for losing it.
-            raise GraderError(
-                f"a job failed on the cluster: {error}\nWhat was graded is kept for the next run."
-            ) from error
-
     with closing(client):
         try:
             client.wait_for_workers(1, timeout=WAIT_FOR_WORKER_SECONDS)
         except TimeoutError as error:
             raise GraderError(f"no worker has joined the scheduler at {address}") from error
-        for job in jobs:
-            future = client.submit(job.run, pure=False)
-            running[future] = job.key
-            completed.add(future)
-            # Asked each time, because a cluster can grow.
-            while len(running) >= (at_once or 2 * max(1, sum(client.nthreads().values()))):
-                yield finished()
-        while running:
-            yield finished()
+        workers = client.get_executor(pure=False)
+        try:
+            yield from _run(
+                jobs,
+                lambda job: workers.submit(job.run),
+                # Asked each time, because a cluster can grow.
+                lambda: at_once or 2 * max(1, sum(client.nthreads().values())),
+            )
+        except Exception as error:  # A worker's own, or one of Dask's for losing it.
+            raise GraderError(
+                f"a job failed on the cluster: {error}\nWhat was graded is kept for the next run."
+            ) from error
+
+
+def _run(
+    jobs: Iterable[Job], submit: Callable[[Job], Future[str]], at_once: Callable[[], int]
+) -> Finished:
+    """Keys and results, as they finish."""
+    waiting, running = iter(jobs), dict[Future[str], str]()
+    while True:
+        running |= {
+            submit(job): job.key for job in islice(waiting, max(0, at_once() - len(running)))
+        }
+        if not running:
+            return
+        for future in wait(running, return_when=FIRST_COMPLETED).done:
+            yield running.pop(future), future.result()

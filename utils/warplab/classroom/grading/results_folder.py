@@ -6,7 +6,7 @@ import re
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from html import unescape
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,8 @@ from filelock import FileLock, Timeout
 
 from warplab.atomic_write import write_whole
 from warplab.classroom.assignment import Assignment
+from warplab.classroom.gradebook import Gradebook, read_roster
+from warplab.classroom.gradebook.roster import Roster
 from warplab.classroom.variants import variant_key
 
 STORE = ".results"
@@ -44,8 +46,9 @@ class Record:
         return record
 
     def write(self, out: Path, **fields: object) -> None:
-        text = json.dumps({"format": self.version, **fields}, indent=1, default=asdict)
-        write_whole(out / self.name, text.encode())
+        record = {"format": self.version, **fields}
+        text = json.dumps(record, indent=1, ensure_ascii=False, default=asdict)
+        write_whole(out / self.name, text.encode(errors="backslashreplace"))
 
 
 # Whose folder it is. A teacher edits this one to rename the assignment.
@@ -109,13 +112,35 @@ def refuse_if_taken(out: Path, assignment: Assignment) -> None:
 
 def take(out: Path, assignment: Assignment, has_work: bool) -> None:
     """A folder in which nothing could be graded stays free, for a run with the right settings."""
-    key = _seed_key(assignment)
-    owner = {"title": assignment.title, "exercises": list(assignment.points), "key": key}
-    ASSIGNMENT.write(out, **owner if has_work else {})
+    if has_work:
+        key = _seed_key(assignment)
+        ASSIGNMENT.write(out, title=assignment.title, exercises=list(assignment.points), key=key)
+    elif not (out / "marks.csv").exists():
+        ASSIGNMENT.write(out)
 
 
-def is_free(out: Path) -> bool:
-    return ASSIGNMENT.read(out).keys() == {"format"}
+def roster_for(out: Path, named: Roster | None, gradebook: Gradebook | None) -> Roster | None:
+    """A run without the option must not score what the last run refused.
+
+    So it is the roster that is named, or was named last, and else this gradebook or the last.
+    """
+    last = ROSTER.read(out)
+    if named or not last or (gradebook and last["is_gradebook"]):
+        return named or (gradebook.roster if gradebook else None)
+    if not (path := Path(last["path"])).is_file():
+        options = "--gradebook or --roster" if last["is_gradebook"] else "--roster"
+        raise ValueError(
+            f"The last grading told who is who from {path}, which is gone. Say where it is now"
+            f" with {options}."
+        )
+    if last["is_gradebook"]:
+        return replace(read_roster(path, last["encoding"]), is_gradebook=True)
+    return read_roster(path)
+
+
+def remember_roster(out: Path, roster: Roster) -> None:
+    path = str(roster.path.resolve())
+    ROSTER.write(out, path=path, encoding=roster.encoding, is_gradebook=roster.is_gradebook)
 
 
 def withdraw_import_files(out: Path, exported: Path | None) -> list[str]:

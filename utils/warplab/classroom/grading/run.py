@@ -10,10 +10,8 @@ from warplab.classroom.assignment import Assignment
 from warplab.classroom.gradebook import Gradebook, fill_gradebook
 from warplab.classroom.gradebook.matching import with_lateness
 from warplab.classroom.gradebook.roster import Roster
-from warplab.classroom.gradebook.roster_file import remember_roster, roster_for
-from warplab.classroom.grading import earlier_work
+from warplab.classroom.grading import earlier_work, results_folder
 from warplab.classroom.grading.batch import Batch
-from warplab.classroom.grading.results_folder import locked, refuse_if_taken, withdraw_import_files
 from warplab.classroom.records import Submission
 from warplab.classroom.reports import Grade, Totals, read_marks_for, write_reports
 from warplab.classroom.reports.returning import comment_on, write_feedback_zips
@@ -49,45 +47,43 @@ class Run:
     """Without one, the gradebook serves."""
 
 
-def grade_class(run: Run) -> Totals:
+def grade_class(run: Run) -> None:
     """Write the reports, and say in the terminal how it went."""
     assignment, out = run.assignment, run.out
     # A mistake in one of the teacher's files is reported now, rather than after the wait.
     if out.exists() and not out.is_dir():
         raise ValueError(f"{out} is a file. --out names a folder for the results.")
-    refuse_if_taken(out, assignment)
+    results_folder.refuse_if_taken(out, assignment)
     read_marks_for(out, assignment, run.marks)
     if not run.scheduler:
         _check_isolation(run)
 
     exported = run.gradebook.sheet.path if run.gradebook else None
-    roster = roster_for(out, run.roster, run.gradebook)
+    roster = results_folder.roster_for(out, run.roster, run.gradebook)
     listed = roster.path if roster else None
     own = [path for path in (out, run.settings, run.marks, exported, listed) if path]
     hidden = [Path(path).resolve() for path in (*own, *run.paths, Path.home())]
-    with locked(out):
+    with results_folder.locked(out):
         submissions, remarks = _submissions(run, roster, own)
         if not run.scheduler:
             for complaint in fetch_models(assignment.points):
                 _warn(f"cells that use a language model will fail. {complaint}")
         batch = Batch(assignment, submissions, out)
         fresh = batch.grade(run.jobs, run.scheduler, hidden, run.regrade, run.trusted)
-        if (withdrawn := withdraw_import_files(out, exported)) and not run.gradebook:
+        if (withdrawn := results_folder.withdraw_import_files(out, exported)) and not run.gradebook:
             remarks.append(
                 f"Removed {', '.join(withdrawn)}, which an earlier run wrote. To have today's"
                 " scores to import, run again with --gradebook."
             )
         totals = write_reports(out, assignment, batch, run.marks, batch.reference_digests())
     remarks += write_feedback_zips(out, totals.grades, roster)
-    print(*_account(totals, fresh, out), *remarks, sep="\n")
+    _say([*_account(totals, fresh, out), *remarks])
     if run.gradebook:
         scores = [_for_gradebook(grade) for grade in totals.grades]
         copy = out / FILLED_GRADEBOOK
         comments = {grade.student: comment_on(grade) for grade in totals.grades}
         filled = fill_gradebook(run.gradebook, scores, assignment.max_score, copy, comments)
-        copy.with_suffix(".txt").write_text(f"{filled}\n", encoding="utf-8")
-        print(filled)
-    return totals
+        copy.with_suffix(".txt").write_text(_say(filled.lines()), encoding="utf-8")
 
 
 def _submissions(
@@ -101,9 +97,10 @@ def _submissions(
     submissions = by_student([*kept, *new], assignment, roster)
     if not run.forget_earlier:
         earlier_work.refuse_to_lose_rows(out, submissions, run.skip)
-    earlier_work.keep(out, assignment, [*kept, *new], submissions)
+    results_folder.take(out, assignment, any(each.outcome == "graded" for each in submissions))
+    results_folder.HANDED_IN.write(out, handed_in=[*kept, *new])
     if roster:
-        remember_roster(out, roster)
+        results_folder.remember_roster(out, roster)
     # Either may be Moodle's worksheet, and the roster is also known on a rerun.
     for listing in filter(None, (roster, run.gradebook.roster if run.gradebook else None)):
         submissions = with_lateness(listing, submissions)
@@ -128,6 +125,13 @@ def _check_isolation(run: Run) -> None:
         if run.require_sandbox:
             raise ValueError(f"nothing was run, because {why_not}")
         _warn(f"isolation is NOT in use: {why_not}. {_EXPOSED}")
+
+
+def _say(lines: Sequence[str]) -> str:
+    """A student's text must not send commands to the teacher's terminal."""
+    text = "".join("".join(c if c.isprintable() else " " for c in line) + "\n" for line in lines)
+    print(text, end="")
+    return text
 
 
 def _warn(text: str) -> None:
@@ -155,6 +159,4 @@ def _account(totals: Totals, fresh: int, out: Path) -> list[str]:
         )
     elif were_run:
         lines.append("Each ran in bubblewrap, without the network, solutions or others' work.")
-    lines += [*totals.notices, f"Wrote {out / 'grades.csv'}, summary.html and feedback/."]
-    # A student's text must not send commands to the teacher's terminal.
-    return ["".join(c if c.isprintable() else " " for c in line) for line in lines]
+    return [*lines, *totals.notices, f"Wrote {out / 'grades.csv'}, summary.html and feedback/."]

@@ -103,7 +103,7 @@ def csv_text(rows: Iterable[Sequence[str | float | None]]) -> str:
 
 
 def grades_csv(assignment: Assignment, grades: Sequence[Grade]) -> str:
-    parts = [*assignment.points, *(question.name for question in assignment.questions)]
+    parts = list(assignment.worth)
 
     def row(grade: Grade) -> list[str | float | None]:
         result, points = grade.result, grade.points

@@ -27,7 +27,6 @@ class Totals:
     """One for each row of grades.csv."""
     notices: Sequence[str]
     """For the teacher. The summary has them too."""
-    marks_file: Path
 
 
 def read_marks_for(out: Path, assignment: Assignment, named: Path | None = None) -> MarksFile:
@@ -112,7 +111,7 @@ def write_reports(
     was_run = any(grade.result.submission.outcome == "graded" for grade in grades)
     if is_own and was_run and not marks.path.exists():
         write_template(marks.path, assignment, grades)
-    return Totals(grades, notices, marks.path)
+    return Totals(grades, notices)
 
 
 def _spool(

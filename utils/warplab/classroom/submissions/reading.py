@@ -10,7 +10,6 @@ from itertools import takewhile
 from pathlib import Path
 
 from warplab.classroom.assignment import Assignment
-from warplab.classroom.grading.other_handouts import why_from_another_handout
 from warplab.classroom.notebooks import NotebookError, read_notebook, salvage_student_id
 from warplab.classroom.records import Notebook, Outcome
 from warplab.classroom.submissions.files import File, FileError, Parts, walk
@@ -21,6 +20,7 @@ from warplab.classroom.submissions.names import (
     owner_of,
     stem_of,
 )
+from warplab.classroom.submissions.other_handouts import why_from_another_handout
 from warplab.classroom.variants.draw import normal_id
 
 _MEANT_AS_WORK = re.compile(r".*\.(ipynb(\.\w+)?|zip)", re.IGNORECASE)
