@@ -10,6 +10,8 @@ from mutants.programs import Program, answer_of
 from mutants.slips import Slip
 from warplab.classroom.evidence.lab_checks import emulate, needs_of
 from warplab.course.catalogue import EXERCISES
+from warplab.course.verdict import mistake_of
+from warplab.errors import CompileError
 from warplab.runtime.recording import record
 
 CAUGHT, HARMLESS, SURVIVED = "caught", "harmless", "SURVIVED"
@@ -32,8 +34,8 @@ def try_slip(program: Program, slip: Slip, gpu: str) -> tuple[str, str]:
     verdict = exercise.judge(answer)
     # "Right, but over budget" also tells the learner that the result is right.
     if not verdict.score:
-        reason = " ".join(verdict.reasons)
-        return NO_MUTANT if re.search("CompileError|NameError", reason) else CAUGHT, reason
+        is_no_program = verdict.mistake in map(mistake_of, (CompileError, NameError))
+        return NO_MUTANT if is_no_program else CAUGHT, " ".join(verdict.reasons)
     # Made again, since the check's calls may have left something in it.
     if not (reason := why_wrong(program.exercise, answer_of(slip.planted_in(program.source)))):
         return HARMLESS, ""

@@ -11,7 +11,6 @@ import warplab as wl
 from support.kernels.matmuls import blocks, changed, cpp_kernel, launching, plain
 from warplab.classroom.evidence import files
 from warplab.classroom.evidence.answers import gather, judge_evidence
-from warplab.classroom.evidence.mistakes import mistake_in
 from warplab.classroom.variants import RUNG_VARIANTS, variant_exercise
 from warplab.course.catalogue import EXERCISES
 from warplab.course.kernel_exercise import KernelExercise
@@ -192,7 +191,7 @@ CLEANED_UP = {
 @pytest.mark.parametrize("state", LEFT_OVER)
 def test_state_that_is_left_over(state):
     assert_fails(verdict := judged(SUM, LEFT_OVER[state]), "not when it is called again")
-    assert "only the first time" in mistake_in(SUM, verdict)
+    assert "only the first time" in verdict.mistake
 
 
 @pytest.mark.parametrize("state", CLEANED_UP)

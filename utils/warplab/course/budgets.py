@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from warplab.course.verdict import Diagnosis
 from warplab.hardware import WARP_SIZE
 from warplab.model.timing import significant
 from warplab.runtime.timing.profiling import Profile
@@ -26,7 +27,8 @@ class Budget:
         report = (
             f"{self.quantity}: {significant(value, 3) if value else 0} ({bound} {self.limit:g})."
         )
-        return is_met, report if is_met else f"{report} {self.advice}"
+        missed = Diagnosis(f"{report} {self.advice}", f"Over budget: {self.quantity}.")
+        return is_met, report if is_met else missed
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Requirement:
     advice: str
 
     def assess(self, profile: Profile, multiply_adds: int) -> tuple[bool, str]:
-        return (True, self.report) if self.holds(profile) else (False, self.advice)
+        return (True, self.report) if self.holds(profile) else (False, Diagnosis(self.advice))
 
 
 def _wasted_sectors(counters: Counters, *kinds: str) -> float:

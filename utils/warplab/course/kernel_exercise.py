@@ -5,7 +5,9 @@ The function is only recorded. What is scored is a replay of its launches on inp
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
+from typing import ClassVar
 
 import numpy as np
 from numba import cuda
@@ -15,7 +17,7 @@ from warplab.course.feedback import remarks
 from warplab.course.feedback.diagnosis import explain_unwritten, explain_wrong
 from warplab.course.feedback.thread_loads import most_for_one_thread
 from warplab.course.problems import Problem
-from warplab.course.verdict import Answer, Verdict, describe_exception
+from warplab.course.verdict import Answer, Diagnosis, Evidence, Verdict, describe_exception
 from warplab.errors import CompileError, KernelError
 from warplab.hardware import MAX_THREADS
 from warplab.numba_bridge.compatibility import small_grids_allowed
@@ -27,6 +29,7 @@ from warplab.runtime.backend import current
 from warplab.runtime.cuda_cpp.raw_kernel import RawKernel
 from warplab.runtime.recording import (
     Copy,
+    ReadBack,
     Recording,
     RecordingOptions,
     Refused,
@@ -40,10 +43,14 @@ from warplab.triton_bridge.compiling import LANGUAGE as TRITON
 from warplab.triton_bridge.launches import is_triton_kernel, why_unsupported
 from warplab.views.wrong_cells import mistake_picture
 
-KERNEL_ITSELF = "This is the kernel itself. Pass a function that launches it on a grid."
-LATER_CALL = (
+KERNEL_ITSELF = Diagnosis(
+    "This is the kernel itself. Pass a function that launches it on a grid.",
+    "The check is given the kernel, and not its launcher.",
+)
+LATER_CALL = Diagnosis(
     "It is right the first time, but not when it is called again. Something is left over from an"
-    " earlier call, such as a counter, a flag or a scratch array. Reset it in every call."
+    " earlier call, such as a counter, a flag or a scratch array. Reset it in every call.",
+    "It is right only the first time that it is called.",
 )
 ANY_CONFIGURATION = "That is with the configuration ({}). The autotuner may choose any of them."
 _WORTH_SHARING = 256
@@ -56,16 +63,30 @@ def is_kernel(answer: object) -> bool:
     return isinstance(answer, RawKernel) or is_numba_kernel(answer) or is_triton_kernel(answer)
 
 
+def each_configuration(record_one: Callable[[int], Recording]) -> Iterator[Recording]:
+    """A recording for each configuration that an autotuner could choose, or else the only one."""
+    yield (first := record_one(0))
+    seen = {first.configuration}
+    for other in map(record_one, range(1, first.configurations)):
+        # One that does not fit gives way to the first that does.
+        if other.configuration not in seen:
+            seen.add(other.configuration)
+            yield other
+
+
 class _Decided(Exception):
     def __init__(self, verdict: Verdict) -> None:
         self.verdict = verdict
 
     def add(self, reason: str) -> None:
-        self.verdict = replace(self.verdict, reasons=[*self.verdict.reasons, reason])
+        mistake = reason.mistake if isinstance(reason, Diagnosis) else self.verdict.mistake
+        reasons = [*self.verdict.reasons, reason]
+        self.verdict = replace(self.verdict, reasons=reasons, mistake=mistake)
 
 
 @dataclass(frozen=True)
 class KernelExercise:
+    evidence: ClassVar[Evidence] = "launches"
     name: str
     problems: Sequence[Problem]
     """The budgets apply to the first."""
@@ -139,16 +160,14 @@ class KernelExercise:
         """Each problem, with each configuration that an autotuner could choose for it."""
         problems = list(self.problems)
         for number, problem in enumerate(problems):
-            yield problem, (first := self._record(answer, problem, 0))
+            recordings = each_configuration(partial(self._record, answer, problem))
+            yield problem, (first := next(recordings))
             if self.of_length and number == 0:
                 problems.append(self.of_length(_past_two_launches(problem, first)))
-            seen = {first.configuration}
-            for configuration in range(1, first.configurations):
-                other = self._record(answer, problem, configuration)
-                # One that does not fit gives way to the first that does.
-                if other.configuration not in seen:
-                    seen.add(other.configuration)
-                    yield problem, other
+            yield from ((problem, other) for other in recordings)
+
+    def _advice_on(self, fault: KernelError, recording: Recording) -> list[str]:
+        return remarks.on_wrong_answer(recording.calls)
 
     def _failure(self, problem: Problem, *reasons: str) -> _Decided:
         return _Decided(Verdict(self.name, "failed", [f"With {problem}:", *reasons]))
@@ -157,6 +176,9 @@ class KernelExercise:
         arrays, options = [*problem.inputs, problem.output], RecordingOptions(True, configuration)
         try:
             recording = record(answer, arrays, *problem.scalars, options=options)
+        except ReadBack as refusal:
+            reason = Diagnosis(str(refusal), "It reads a device array back to the host.")
+            raise _Decided(Verdict(self.name, "failed", [reason])) from None
         except Refused as refusal:
             raise _Decided(Verdict(self.name, "failed", [str(refusal)])) from None
         except CompileError as error:
@@ -206,12 +228,13 @@ class KernelExercise:
         try:
             replay = Replay(recording, inputs, counts, memory)
         except KernelError as fault:
-            advice = remarks.on_wrong_answer(recording.calls)
+            advice = self._advice_on(fault, recording)
             raise self._failure(problem, describe_exception(fault), *advice) from None
 
         for array in problem.inputs:
             if not np.array_equal(replay.result(array)[0], inputs[array.name]):
-                raise self._failure(problem, f"It changes {array.name}, which is an input.")
+                reason = f"It changes {array.name}, which is an input."
+                raise self._failure(problem, Diagnosis(reason, "It changes an input."))
         result, unwritten = replay.result(problem.output)
         errors = problem.errors(result, inputs)
         if unwritten.any():
@@ -239,12 +262,12 @@ class KernelExercise:
         if most > allowed:
             elements = most // itemsize
             share = "all" if elements == size else f"{elements:,} of the"
-            raise self._failure(
-                problem,
+            reason = (
                 f"One thread does {share} {size:,} elements of {array.name}, one after another."
                 " The values are right, but a GPU is fast only when many threads work at once."
-                " Let each thread take the elements at its own position in the grid.",
+                " Let each thread take the elements at its own position in the grid."
             )
+            raise self._failure(problem, Diagnosis(reason, "One thread does the work of many."))
 
     def _require_whole_input(self, problem: Problem, profile: Profile) -> None:
         """A maximum that skips some elements is mostly right, so the value cannot show that."""
@@ -262,7 +285,7 @@ class KernelExercise:
         try:
             result = run_problem(answer, problem, inputs)
         except (Exception, SystemExit) as error:
-            raise self._failure(problem, f"On the real GPU: {describe_exception(error)}") from None
+            raise self._failure(problem, describe_exception(error, "On the real GPU:")) from None
         if ((errors := problem.errors(result, inputs)) > 1).any():
             reasons = explain_wrong(problem, inputs, result, errors)
             raise self._failure(problem, "It is right on the emulator, but on the GPU:", *reasons)
@@ -297,9 +320,10 @@ def _beyond_one_launch(recording: Recording) -> str | None:
         found = "It copies from one device array to another"
     else:
         return None
-    return (
+    return Diagnosis(
         f"{found}, and one launch must do all the work. Read the inputs where they lie, and finish"
-        " each result before it is stored: another pass would move the data through memory again."
+        " each result before it is stored: another pass would move the data through memory again.",
+        "It makes a second launch, or a device copy.",
     )
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from warplab.course.stubs import is_nothing, returns_nothing
-from warplab.course.verdict import Verdict, describe_exception
+from warplab.course.value_exercise import call_text, results_of
+from warplab.course.verdict import Evidence, Verdict, not_an_int
 
 Case = tuple[int, ...]
 Places = Mapping[Case, Any]
@@ -16,6 +16,7 @@ Places = Mapping[Case, Any]
 
 @dataclass(frozen=True)
 class PlacementExercise:
+    evidence: ClassVar[Evidence] = "values"
     name: str
     cases: Sequence[Case]
     find_fault: Callable[[Places], str | None]
@@ -24,23 +25,15 @@ class PlacementExercise:
     """Of one answer: () for a number, and (2,) for a pair."""
 
     def judge(self, answer: Callable[..., Any]) -> Verdict:
-        name, given = getattr(answer, "__name__", "It"), {}
-
-        def failure(case: Case, words: str) -> Verdict:
-            return Verdict(self.name, "failed", [f"{name}({', '.join(map(str, case))}) {words}"])
-
-        for case in self.cases:
-            try:
-                given[case] = answer(*case)
-            except (Exception, SystemExit) as error:
-                return failure(case, f"raises {describe_exception(error)}")
-        if all(map(is_nothing, given.values())):
-            return returns_nothing(self.name)
-
-        for case, value in given.items():
+        if isinstance(results := results_of(self.name, self.cases, answer), Verdict):
+            return results
+        given = {}
+        for case, value in zip(self.cases, results, strict=True):
             if (whole := self._whole(value)) is None:
                 wanted = "a pair of ints" if self.shape else "an int"
-                return failure(case, f"must return {wanted}. In Python, // divides to an int.")
+                reason = f"{call_text(answer, case)} must return {wanted}."
+                advice = "In Python, // divides to an int."
+                return Verdict(self.name, "failed", [not_an_int(f"{reason} {advice}")])
             given[case] = whole
         if fault := self.find_fault(given):
             return Verdict(self.name, "failed", [fault])

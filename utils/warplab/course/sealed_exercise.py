@@ -7,12 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from warplab.course.value_exercise import TOLERANCE, ValueExercise, briefly, call_text, results_of
-from warplab.course.verdict import Verdict, right_in
+from warplab.course.verdict import Diagnosis, Evidence, Verdict, not_an_int, right_in
 
 _STEP = 1.3 * TOLERANCE
 """Logarithms are rounded to steps of this size. A right number lies in the middle half of its
@@ -27,6 +27,7 @@ A digest for each case would give a small whole number away to a loop over the f
 
 @dataclass(frozen=True)
 class SealedExercise:
+    evidence: ClassVar[Evidence] = "values"
     name: str
     cases: Sequence[tuple[Any, ...]]
     seal: Seal
@@ -42,12 +43,12 @@ class SealedExercise:
         ]
         if not _fits(given, self.seal):
             shown = calls[:_MOST_SHOWN] + ["and so on"] * (len(calls) > _MOST_SHOWN)
-            advice = [text for text, seal in self.mistakes.items() if _fits(given, seal)]
+            advice = [Diagnosis(text) for text, seal in self.mistakes.items() if _fits(given, seal)]
             reason = "\n  ".join(["At least one of these is not right:", *shown])
             return Verdict(self.name, "failed", [reason, *advice])
         for call, value in zip(calls, given, strict=True):
             if self.whole_numbers and np.asarray(value).dtype.kind not in "iu":
-                return Verdict(self.name, "failed", [f"{call}, and it must be an int."])
+                return Verdict(self.name, "failed", [not_an_int(f"{call}, and it must be an int.")])
         return Verdict(self.name, "passed", [right_in(len(self.cases))])
 
 

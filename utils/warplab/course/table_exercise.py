@@ -3,13 +3,13 @@
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from warplab.course.stubs import is_nothing, returns_nothing
 from warplab.course.value_exercise import TOLERANCE
-from warplab.course.verdict import Verdict, describe_exception, right_in
+from warplab.course.verdict import Diagnosis, Evidence, Verdict, describe_exception, right_in
 from warplab.wording import counted
 
 Case = tuple[Any, ...]
@@ -17,6 +17,7 @@ Case = tuple[Any, ...]
 
 @dataclass(frozen=True)
 class TableExercise:
+    evidence: ClassVar[Evidence] = "values"
     name: str
     cases: Callable[[], Sequence[Case]]
     """Called for each use, since an answer may change the table that it is given."""
@@ -35,7 +36,7 @@ class TableExercise:
             try:
                 given.append(answer(*case))
             except (Exception, SystemExit) as error:
-                return self._failure(number, f"It raises {describe_exception(error)}")
+                return self._failure(number, describe_exception(error, "It raises"))
         if all(map(is_nothing, given)):
             return returns_nothing(self.name)
 
@@ -43,7 +44,7 @@ class TableExercise:
             if fault:
                 mistakes = self.mistakes.items()
                 advice = [text for text, wrong in mistakes if not any(self._faults(given, wrong))]
-                return self._failure(number, fault, *advice)
+                return self._failure(number, fault, *map(Diagnosis, advice))
         return Verdict(self.name, "passed", [right_in(len(given))])
 
     def _failure(self, number: int, *reasons: str) -> Verdict:

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from warplab.course.stubs import is_nothing, returns_nothing
-from warplab.course.verdict import Verdict, describe_exception, right_in
+from warplab.course.verdict import Diagnosis, Evidence, Verdict, describe_exception, right_in
 
 Assessor = Callable[[Any], str | None]
 """Given what an answer returned, says what is wrong with it, if anything."""
@@ -23,6 +23,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class TrialExercise:
+    evidence: ClassVar[Evidence] = "values"
     name: str
     trials: Callable[[], Iterable[Trial]]
     """Made anew for each check, so that no answer spoils them and PyTorch is imported late."""
@@ -69,8 +70,10 @@ class Near:
             return f"{self.what} is a {type(value).__name__}, and should be numbers."
         if not (problem := self._difference(given, self.expected)):
             return None
-        advice = (text for text, v in self.mistakes.items() if not self._difference(given, v))
-        return f"{problem} {next(advice, '')}".strip()
+        for advice, mistaken in self.mistakes.items():
+            if not self._difference(given, mistaken):
+                return Diagnosis(f"{problem} {advice}", advice)
+        return problem
 
     def _difference(self, given: np.ndarray, expected: Any) -> str | None:
         wanted = as_numbers(expected)

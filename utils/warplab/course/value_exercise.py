@@ -5,12 +5,19 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from warplab.course.stubs import is_nothing, returns_nothing
-from warplab.course.verdict import Verdict, describe_exception, right_in
+from warplab.course.verdict import (
+    Diagnosis,
+    Evidence,
+    Verdict,
+    describe_exception,
+    not_an_int,
+    right_in,
+)
 
 TOLERANCE = 1e-6
 """Relative, and wide enough for an answer worked out in float32."""
@@ -18,6 +25,7 @@ TOLERANCE = 1e-6
 
 @dataclass(frozen=True)
 class ValueExercise:
+    evidence: ClassVar[Evidence] = "values"
     name: str
     cases: Sequence[tuple[Any, ...]]
     expected: Callable[..., Any]
@@ -35,12 +43,14 @@ class ValueExercise:
                     self.name, "failed", [f"{opening}, which is not right.", *self._advice(given)]
                 )
             if self.whole_numbers and np.asarray(value).dtype.kind not in "iu":
-                return Verdict(self.name, "failed", [f"{opening}, and it must be an int."])
+                return Verdict(
+                    self.name, "failed", [not_an_int(f"{opening}, and it must be an int.")]
+                )
         return Verdict(self.name, "passed", [right_in(len(self.cases))])
 
     def _advice(self, given: list[Any]) -> list[str]:
         return [
-            advice
+            Diagnosis(advice)
             for advice, mistaken in self.mistakes.items()
             if all(_agree(v, mistaken(*case)) for v, case in zip(given, self.cases, strict=True))
         ]
@@ -55,7 +65,7 @@ def results_of(
         try:
             given.append(answer(*case))
         except (Exception, SystemExit) as error:
-            reason = f"{call_text(answer, case)} raises {describe_exception(error)}"
+            reason = describe_exception(error, f"{call_text(answer, case)} raises")
             return Verdict(name, "failed", [reason])
     return returns_nothing(name) if all(map(is_nothing, given)) else given
 

@@ -1,18 +1,20 @@
-"""The outcome of a check."""
+"""What an exercise is, and the outcome of its check."""
 
+import builtins
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, Self
 
-from warplab.errors import KernelError
+from warplab import errors
 from warplab.ptx.source import LIBRARY_FOLDERS, quote_line
 from warplab.views.drawing import html
 from warplab.views.drawing.canvas import GREEN, GREY, RED, Picture
 
 Answer = Callable[..., Any]
 Status = Literal["passed", "right, but over budget", "failed", "not started", "not checked"]
+Evidence = Literal["launches", "values"] | None
 
 COLOURS: dict[Status, str] = {
     "passed": GREEN,
@@ -22,6 +24,42 @@ COLOURS: dict[Status, str] = {
     "not checked": GREY,
 }
 _SCORES: dict[Status, float] = {"passed": 1.0, "right, but over budget": 0.5}
+_UNDIAGNOSED: dict[Status, str] = {
+    "failed": "The result is wrong.",
+    "right, but over budget": "Over budget.",
+}
+_KERNEL_FAULTS: dict[type, str] = {
+    errors.CompileError: "The kernel does not compile.",
+    errors.LaunchError: "The GPU would refuse the launch.",
+    errors.OutOfBoundsError: "A thread reaches outside an array.",
+    errors.MisalignedError: "An access is misaligned.",
+    errors.UninitializedError: "A value that nothing wrote is used.",
+    errors.RaceError: "Threads race with no barrier between them.",
+    errors.BarrierError: "Threads wait at a barrier for others that never come.",
+    errors.HangError: "The kernel does not finish.",
+    errors.TimeLimitError: "The kernel takes too long to emulate.",
+}
+KNOWN_EXCEPTIONS = {
+    each.__name__: each
+    for each in (*vars(builtins).values(), *vars(errors).values())
+    if isinstance(each, type) and issubclass(each, BaseException)
+}
+"""Python's and warplab's, by name. The name of any other could be a student's own text."""
+
+
+class Diagnosis(str):
+    """A reason that also names its kind of mistake, which a teacher's report counts.
+
+    `mistake` is the same for everybody who makes it. By default it is the text itself, as for
+    advice. Joining strings gives a plain string, which names none.
+    """
+
+    mistake: str
+
+    def __new__(cls, text: str, mistake: str | None = None) -> Self:
+        diagnosis = super().__new__(cls, text)
+        diagnosis.mistake = str(text) if mistake is None else mistake
+        return diagnosis
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,6 +68,13 @@ class Verdict:
     status: Status
     reasons: Sequence[str]
     picture: Picture | None = None
+    mistake: str = ""
+    """Its kind, if the answer fails or is over budget: by default, that of the first Diagnosis."""
+
+    def __post_init__(self) -> None:
+        named = (each.mistake for each in self.reasons if isinstance(each, Diagnosis))
+        usual = _UNDIAGNOSED.get(self.status, "")
+        object.__setattr__(self, "mistake", usual and (self.mistake or next(named, usual)))
 
     @property
     def passed(self) -> bool:
@@ -57,30 +102,65 @@ class Verdict:
 
 
 class Exercise(Protocol):
+    """It can be graded only if the class that defines `judge` also sets `evidence`.
+
+    With "launches", the grader replays what a KernelExercise records. With "values", it repeats
+    what each call of the answer returned, raised or changed. With None, `why_not_gradable`
+    completes "It cannot be graded, because ...".
+    """
+
     @property
     def name(self) -> str: ...
 
     def judge(self, answer: Answer) -> Verdict: ...
 
 
+def only_in_students_process(what_the_check_does: str) -> str:
+    """The usual `why_not_gradable`."""
+    return f"its check {what_the_check_does}, which only the student's own process could report"
+
+
 class Described(Exception):
-    """Stands for an exception in another process. Its message is that one's description."""
+    """Stands for an exception in another process, by its description and its class's name."""
+
+    def __init__(self, description: str, name: str) -> None:
+        super().__init__(description)
+        self.kind = KNOWN_EXCEPTIONS.get(name, Exception)
 
 
 def right_in(cases: int) -> str:
     return {1: "Right.", 2: "Right in both cases."}.get(cases, f"Right in all {cases} cases.")
 
 
-def describe_exception(error: BaseException) -> str:
-    """Its message, and the learner's own line unless the message quotes one."""
+def not_an_int(reason: str) -> Diagnosis:
+    return Diagnosis(reason, "The result is not an int.")
+
+
+def exception_kind(error: BaseException) -> type[BaseException]:
+    """The nearest of its classes that is Python's or warplab's."""
     if isinstance(error, Described):
-        return str(error)
+        return error.kind
+    return next(each for each in type(error).__mro__ if each in KNOWN_EXCEPTIONS.values())
+
+
+def mistake_of(kind: type[BaseException]) -> str:
+    """The `mistake` of a verdict on an answer that raises it."""
+    return _KERNEL_FAULTS.get(kind, f"It raises {kind.__name__}.")
+
+
+def describe_exception(error: BaseException, opening: str = "") -> Diagnosis:
+    """`opening`, its message, and the learner's own line unless the message quotes one."""
+    message = str(error) if isinstance(error, Described) else _message_and_line(error)
+    return Diagnosis(f"{opening} {message}".lstrip(), mistake_of(exception_kind(error)))
+
+
+def _message_and_line(error: BaseException) -> str:
     message = type(error).__name__
     # The learner may have written its __str__ too.
     with suppress(Exception):
         message = f"{message}: {error}".removesuffix(": ")
     frames = traceback.extract_tb(error.__traceback__)
     own = [f for f in frames if f.line and not f.filename.startswith(LIBRARY_FOLDERS)]
-    if own and not isinstance(error, KernelError):
+    if own and not isinstance(error, errors.KernelError):
         message += f"\n  {quote_line(own[-1].lineno or 0, own[-1].line or '')}"
     return message

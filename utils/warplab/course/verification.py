@@ -15,11 +15,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warplab.course.feedback.diagnosis import explain_unwritten
-from warplab.course.kernel_exercise import ANY_CONFIGURATION, run_problem
+from warplab.course.kernel_exercise import ANY_CONFIGURATION, each_configuration, run_problem
 from warplab.course.problems import TOLERANCE, Problem, matmul
 from warplab.course.verdict import Answer, describe_exception
 from warplab.definitions.judging import with_current_definitions
 from warplab.errors import KernelError, LaunchError
+from warplab.machine import MachineError
 from warplab.runtime.backend import current
 from warplab.runtime.recording import Recording, RecordingOptions, record
 from warplab.runtime.replay.later_calls import without_addresses
@@ -69,20 +70,21 @@ _verified: list[object] = []
 def why_wrong(
     answer: Answer, large: LargeProblem, timed: frozenset[LaunchKey] = frozenset()
 ) -> list[str]:
-    """On the backend in use. Empty if the result is right, and comes from the `timed` launches."""
+    """On the backend in use. Empty if the result is right, and comes from the `timed` launches.
+
+    A MachineError is raised, since it says nothing about the answer.
+    """
     try:
         recordings = recordings_of(answer, large.problem)
         if timed and not (recordings := [r for r in recordings if timed <= _launches(r)][:1]):
             return [_OUT_OF_DATE]
         if not current().device:
             return _why_wrong_on_gpu(answer, large)
-        for recording in recordings:
-            if reasons := why_replay_is_wrong(recording, large):
-                tuned = recording.configuration
-                return [*reasons, ANY_CONFIGURATION.format(tuned)] if tuned else reasons
+        return why_replay_is_wrong(recordings, large)
+    except MachineError:
+        raise
     except (Exception, SystemExit) as error:
         return [f"With {large.problem}:", describe_exception(error)]
-    return []
 
 
 def verifying(large: Callable[..., LargeProblem]) -> Callable[[TimedCall], list[str]]:
@@ -105,15 +107,23 @@ def recordings_of(answer: Answer, problem: Problem) -> list[Recording]:
         options = RecordingOptions(configuration=configuration)
         return record(answer, [*problem.inputs, problem.output], *problem.scalars, options=options)
 
-    first = recorded(0)
-    return [first, *map(recorded, range(1, first.configurations))]
+    return list(each_configuration(recorded))
 
 
 def _launches(recording: Recording) -> set[LaunchKey]:
     return {launch_key(call.kernel, call.grid, call.block) for call in recording.calls}
 
 
-def why_replay_is_wrong(recording: Recording, large: LargeProblem) -> list[str]:
+def why_replay_is_wrong(recordings: Sequence[Recording], large: LargeProblem) -> list[str]:
+    """On the emulator. Empty if each gives the right result."""
+    for recording in recordings:
+        if reasons := _why_one_is_wrong(recording, large):
+            tuned = recording.configuration
+            return [*reasons, ANY_CONFIGURATION.format(tuned)] if tuned else reasons
+    return []
+
+
+def _why_one_is_wrong(recording: Recording, large: LargeProblem) -> list[str]:
     problem = large.problem
     # A formula is made anew with each problem, but its code stays the same.
     task = getattr(problem.formula, "__code__", problem.formula), problem.inputs, problem.output

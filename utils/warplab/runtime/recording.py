@@ -31,6 +31,10 @@ class Refused(Exception):
     """The function did something that a recording cannot hold."""
 
 
+class ReadBack(Refused):
+    """It read a device array back to the host."""
+
+
 @dataclass(frozen=True)
 class ArraySpec:
     name: str
@@ -164,8 +168,8 @@ class _Recorder(EmulatedDevice):
         self._staged: list[_StagedArray] = []
         self.tensors = _RecordedTensors(self)
 
-    def _refuse(self, reason: str) -> NoReturn:
-        self.refusal = Refused(reason)
+    def _refuse(self, reason: str, kind: type[Refused] = Refused) -> NoReturn:
+        self.refusal = kind(reason)
         raise self.refusal
 
     def _require_own(self, *addresses: int) -> None:
@@ -187,7 +191,8 @@ class _Recorder(EmulatedDevice):
     def download(self, address: int, size: int, stream: int, host_address: int = 0) -> Bytes:
         self._refuse(
             "It reads a device array back to the host. The arrays must stay on the device, and"
-            " kernels must compute the result: the check runs your launches again on other inputs."
+            " kernels must compute the result: the check runs your launches again on other inputs.",
+            ReadBack,
         )
 
     def copy(self, destination: int, source: int, size: int, stream: int) -> None:

@@ -29,9 +29,9 @@ class Judged:
 def gather(exercise: Exercise, answer: Any) -> tuple[dict[str, Any], bool]:
     """The evidence, and whether it is settled: not a stub, and not waiting for a later cell."""
     if isinstance(exercise, KernelExercise) and is_kernel(answer):
-        return {"unusable": KERNEL_ITSELF}, True
+        return {"is_kernel": True}, True
     if not callable(answer):
-        return {"unusable": not_a_function(type(answer).__name__)}, True
+        return {"not_callable": type(answer).__name__}, True
     if isinstance(exercise, KernelExercise):
         return gather_launches(exercise, answer)
     return gather_values(exercise, answer)
@@ -40,15 +40,19 @@ def gather(exercise: Exercise, answer: Any) -> tuple[dict[str, Any], bool]:
 def unreadable(exercise: Exercise, fault: BaseException) -> Judged:
     cause = str(fault) if isinstance(fault, files.BadEvidence) else "it is damaged"
     reason = f"The grader cannot use what this answer left: {cause}."
-    return Judged(_tidy(Verdict(exercise.name, "failed", [reason])))
+    mistake = "The grader cannot use what the answer left."
+    return Judged(_tidy(Verdict(exercise.name, "failed", [reason], mistake=mistake)))
 
 
 def judge_evidence(exercise: Exercise, data: bytes, *, timed: bool) -> Judged:
     """On the GPU in use. Whatever `data` holds, this gives a verdict."""
     try:
         evidence = files.from_bytes(data)
-        if "unusable" in evidence:
-            judged = Judged(Verdict(exercise.name, "failed", [str(evidence["unusable"])]))
+        if "is_kernel" in evidence:
+            judged = Judged(Verdict(exercise.name, "failed", [KERNEL_ITSELF]))
+        elif "not_callable" in evidence:
+            reason = not_a_function(str(evidence["not_callable"]))
+            judged = Judged(Verdict(exercise.name, "failed", [reason]))
         elif isinstance(exercise, KernelExercise):
             # No answer can hold the results for inputs that are drawn from the answer itself.
             launches = ReplayedLaunches(evidence, salt=hashlib.sha256(data).digest())

@@ -14,7 +14,7 @@ from warplab.classroom.evidence.kernels import encode_kernel, rebuild
 from warplab.classroom.evidence.leaderboard import record_for_timing
 from warplab.compiler.kernel import CompiledKernel
 from warplab.course.kernel_exercise import KernelExercise
-from warplab.course.verdict import Described, describe_exception
+from warplab.course.verdict import Described, describe_exception, exception_kind
 from warplab.emulator.memory.regions import PARAMETER_BASE, WINDOW
 from warplab.errors import CompileError
 from warplab.hardware import GPU
@@ -25,6 +25,7 @@ from warplab.runtime.recording import (
     MAX_LAUNCHES,
     ArraySpec,
     Copy,
+    ReadBack,
     RecordedAnswer,
     Recording,
     RecordingOptions,
@@ -42,7 +43,19 @@ class _DescribedCompileError(Described, CompileError):
     pass
 
 
-_RAISED = {"refused": Refused, "compiling": _DescribedCompileError, "running": Described}
+_REFUSALS = {each.__name__: each for each in (Refused, ReadBack)}
+
+
+def _encode_error(error: BaseException) -> list[str]:
+    if isinstance(error, Refused):
+        return [str(error), type(error).__name__]
+    return [describe_exception(error), exception_kind(error).__name__]
+
+
+def _decode_error(text: str, name: str) -> Exception:
+    if name in _REFUSALS:
+        return _REFUSALS[name](text)
+    return (_DescribedCompileError if name == CompileError.__name__ else Described)(text, name)
 
 
 def _key(arrays: Sequence[ArraySpec], scalars: tuple[Any, ...], options: RecordingOptions) -> str:
@@ -64,13 +77,8 @@ def gather_launches(
         key = _key(arrays, scalars, options)
         try:
             recording = record(answer, arrays, *scalars, options=options)
-        except Refused as refusal:
-            recordings[key] = {"raised": ["refused", str(refusal)]}
-            errors.append(refusal)
-            raise
         except (Exception, SystemExit) as error:
-            stage = "compiling" if isinstance(error, CompileError) else "running"
-            recordings[key] = {"raised": [stage, describe_exception(error)]}
+            recordings[key] = {"raised": _encode_error(error)}
             errors.append(error)
             raise
         recordings[key] = _encode(recording, kernels)
@@ -138,8 +146,7 @@ class ReplayedLaunches:
             require(encoded, "it lacks one of the problems")
             if "raised" not in encoded:
                 return self._recording(encoded, arrays, current().gpu)
-            stage, text = encoded["raised"]
-            raised = _RAISED[stage](str(text))
+            raised = _decode_error(*map(str, encoded["raised"]))
         except Exception as fault:
             self.fault = fault
             raise

@@ -8,8 +8,8 @@ from warplab.compiler.kernel import CompiledKernel
 from warplab.course.kernel_exercise import KernelExercise
 from warplab.course.problems import Problem
 from warplab.course.verdict import describe_exception
-from warplab.course.verification import LargeProblem, why_replay_is_wrong
-from warplab.runtime.recording import Recording, record, sample_launches
+from warplab.course.verification import LargeProblem, recordings_of, why_replay_is_wrong
+from warplab.runtime.recording import Recording, sample_launches
 
 SIZE = 512
 """The side of the square matrices."""
@@ -29,28 +29,32 @@ def _timed_problem(exercise: KernelExercise) -> Problem:
     return replace(problem, inputs=inputs, output=output)
 
 
-def record_for_timing(exercise: KernelExercise, answer: Callable[..., Any]) -> Recording | None:
-    """None if it is no rung."""
-    if not exercise.name.startswith("matmul."):
-        return None
-    problem = _timed_problem(exercise)
-    return record(answer, [*problem.inputs, problem.output], *problem.scalars)
+def record_for_timing(exercise: KernelExercise, answer: Callable[..., Any]) -> list[Recording]:
+    """One for each configuration of an autotuner. Empty if it is no rung."""
+    is_rung = exercise.name.startswith("matmul.")
+    return recordings_of(answer, _timed_problem(exercise)) if is_rung else []
 
 
 def predicted_seconds(
     exercise: KernelExercise, answer: Callable[..., Any], checked: Collection[CompiledKernel]
 ) -> float | None:
-    """None if it is no rung. Raises NotTimed unless the `checked` kernels give the right result."""
+    """None if it is no rung. Of an autotuner's configurations the fastest counts, as on a GPU.
+
+    Raises NotTimed unless the `checked` kernels give the right result in each.
+    """
     try:
-        if not (recording := record_for_timing(exercise, answer)):
+        if not (recordings := record_for_timing(exercise, answer)):
             return None
         problem = _timed_problem(exercise)
-        if not {call.kernel for call in recording.calls} <= set(checked):
+        if not {call.kernel for each in recordings for call in each.calls} <= set(checked):
             reasons = ["At that size it launches a kernel that the check never saw."]
-        elif not (reasons := why_replay_is_wrong(recording, LargeProblem(problem))):
+        elif not (reasons := why_replay_is_wrong(recordings, LargeProblem(problem))):
             # On zeros, a kernel that skips them would look fast.
-            launches = sample_launches(recording, problem.random_inputs(0))
-            return sum(launch.predicted.seconds for launch in launches)
+            inputs = problem.random_inputs(0)
+            return min(
+                sum(launch.predicted.seconds for launch in sample_launches(recording, inputs))
+                for recording in recordings
+            )
     except Exception as error:
         reasons = [describe_exception(error)]
     raise NotTimed(f"It keeps its marks, but gets no time at {SIZE} × {SIZE}.", *reasons)

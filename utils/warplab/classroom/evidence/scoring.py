@@ -7,7 +7,6 @@ from warplab.classroom.evidence import files
 from warplab.classroom.evidence.answers import Judged, judge_evidence, unreadable
 from warplab.classroom.evidence.gradable import why_not_gradable
 from warplab.classroom.evidence.lab_checks import emulate, needs_of
-from warplab.classroom.evidence.mistakes import mistake_in
 from warplab.classroom.records import Mark
 from warplab.classroom.student_assignment import StudentAssignment
 from warplab.classroom.variants.cells import answer_name
@@ -48,7 +47,7 @@ def _mark(exercise: Exercise, path: Path, assigned: StudentAssignment) -> Mark:
         verdict.score,
         tuple(verdict.reasons),
         str(verdict._repr_html_()),
-        mistake_in(exercise, verdict),
+        verdict.mistake,
         judged.code_digest,
         judged.predicted_seconds,
         answer,

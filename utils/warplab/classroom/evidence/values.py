@@ -7,7 +7,7 @@ import numpy as np
 
 from warplab.classroom.evidence.files import BadEvidence
 from warplab.classroom.evidence.json_codec import decode, encode
-from warplab.course.verdict import Answer, Described, Exercise, describe_exception
+from warplab.course.verdict import Answer, Described, Exercise, describe_exception, exception_kind
 from warplab.numba_bridge.tensors import is_tensor
 
 
@@ -32,7 +32,7 @@ def gather_values(exercise: Exercise, answer: Answer) -> tuple[dict[str, Any], b
             returned = encode(answer(*arguments))
         except (Exception, SystemExit) as error:
             lacks_a_name |= isinstance(error, NameError)
-            calls.append({"raised": describe_exception(error)})
+            calls.append({"raised": [describe_exception(error), exception_kind(error).__name__]})
             raise
         after = enumerate(map(_state, arguments))
         changed = [[place, state] for place, state in after if state != before[place]]
@@ -64,10 +64,11 @@ class ReplayedAnswer:
                 for place, state in call["changed"]:
                     _change(arguments[place], decode(state))
                 return decode(call["returned"])
+            raised = Described(*map(str, call["raised"]))
         except Exception as fault:
             self.fault = fault
             raise
-        raise Described(str(call["raised"]))
+        raise raised
 
 
 def _change(argument: Any, state: Any) -> None:

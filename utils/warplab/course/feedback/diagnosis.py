@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from warplab.course.problems import Problem
+from warplab.course.verdict import Diagnosis
 from warplab.runtime.device.kernel_call import KernelCall
 from warplab.triton_bridge.compiling import LANGUAGE as TRITON
 
@@ -23,9 +24,10 @@ def _covers_when_turned(call: KernelCall, shape: Sequence[int], reach: Sequence[
 
 
 def explain_unwritten(name: str, unwritten: np.ndarray, calls: Sequence[KernelCall]) -> list[str]:
-    finding = (
+    finding = Diagnosis(
         f"{np.count_nonzero(unwritten):,} of the {unwritten.size:,} elements of {name} are never"
-        f" written, starting at {_element(name, np.argwhere(unwritten)[0])}."
+        f" written, starting at {_element(name, np.argwhere(unwritten)[0])}.",
+        "Some elements of the result are never written.",
     )
     if not calls:
         return [finding, "The function launches no kernel for this shape."]
@@ -95,7 +97,7 @@ def explain_wrong(
     ]
     for advice, formula in problem.mistakes.items():
         if (problem.errors(result, inputs, formula) <= 1).all():
-            return [*reasons, advice]
+            return [*reasons, Diagnosis(advice)]
     if not result[errors > 1].any():
         reasons.append(
             f"All the wrong ones are 0. Do the grid and the loops reach every element of {name},"

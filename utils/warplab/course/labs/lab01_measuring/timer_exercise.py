@@ -14,7 +14,7 @@ import numpy as np
 from numba import cuda
 
 from warplab.course.stubs import returns_nothing
-from warplab.course.verdict import Verdict, describe_exception
+from warplab.course.verdict import Verdict, describe_exception, only_in_students_process
 from warplab.errors import LaunchError
 from warplab.model.timing import format_seconds
 from warplab.numba_bridge.arrays import is_device_array
@@ -110,6 +110,8 @@ class _Work:
 class TimerExercise:
     """The answer is `timer(run)`, or with `has_arrays`, `timer(launch, x, y)` on NumPy arrays."""
 
+    evidence = None
+    why_not_gradable = only_in_students_process("watches when the answer reads the clock")
     name: str
     starts_cold: bool = False
     has_arrays: bool = False
@@ -122,7 +124,7 @@ class TimerExercise:
             try:
                 given, work = self._attempt(answer, trial)
             except (Exception, SystemExit) as error:
-                reasons = [describe_exception(error)]
+                reasons: list[str] = [describe_exception(error)]
                 if isinstance(error, TypeError) and "'NoneType' object is not call" in str(error):
                     reasons.append(_CALLED_TOO_SOON)
                 return Verdict(self.name, "failed", reasons)

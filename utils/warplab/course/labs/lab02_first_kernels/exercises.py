@@ -46,7 +46,7 @@ class _MapExercise(KernelExercise):
         )
         verdict = KernelExercise(self.name, [self.tiny], [few_writers]).judge(answer)
         if verdict.status == "right, but over budget":
-            return Verdict(self.name, "failed", [advice])
+            return Verdict(self.name, "failed", [advice], mistake=verdict.mistake)
         return super().judge(answer)
 
 

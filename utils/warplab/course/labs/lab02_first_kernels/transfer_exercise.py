@@ -12,7 +12,7 @@ import numpy as np
 from numba import cuda, float32
 
 from warplab.course.stubs import returns_nothing
-from warplab.course.verdict import Answer, Verdict, describe_exception
+from warplab.course.verdict import Answer, Verdict, describe_exception, only_in_students_process
 from warplab.hardware import GPU
 from warplab.numba_bridge.arrays import emulated_address, is_device_array
 from warplab.runtime.backend import current_gpu
@@ -64,6 +64,8 @@ def _mismatch(name: str, result: np.ndarray, expected: np.ndarray) -> str | None
 
 @dataclass(frozen=True)
 class _TransferExercise:
+    evidence = None
+    why_not_gradable = only_in_students_process("watches which copies the answer makes")
     name: str
 
     def judge(self, answer: Answer) -> Verdict:

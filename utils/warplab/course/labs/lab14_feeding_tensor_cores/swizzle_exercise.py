@@ -18,6 +18,7 @@ PIECES_ACROSS_BANKS = 8
 class PieceSwizzleExercise:
     """`answer(row, piece, pieces)` is the place in its row of a 16-byte piece."""
 
+    evidence = "values"
     name: str
     widths: Sequence[int]
     """In pieces."""
@@ -29,7 +30,7 @@ class PieceSwizzleExercise:
                 for pieces in self.widths
             ]
         except (Exception, SystemExit) as error:
-            return Verdict(self.name, "failed", [f"It raises {describe_exception(error)}"])
+            return Verdict(self.name, "failed", [describe_exception(error, "It raises")])
         if all(place is None for tile in tiles for row in tile for place in row):
             return returns_nothing(self.name)
         for tile in tiles:

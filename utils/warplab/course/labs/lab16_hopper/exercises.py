@@ -14,7 +14,15 @@ from warplab.course.kernel_exercise import KernelExercise
 from warplab.course.problems import MANY_TILES, Formula, Problem, matmul
 from warplab.course.stubs import returns_nothing
 from warplab.course.value_exercise import ValueExercise
-from warplab.course.verdict import Answer, Exercise, Verdict, describe_exception, right_in
+from warplab.course.verdict import (
+    Answer,
+    Exercise,
+    Verdict,
+    describe_exception,
+    not_an_int,
+    right_in,
+)
+from warplab.errors import BarrierError, KernelError
 from warplab.hardware import WARP_SIZE
 from warplab.runtime.backend import current
 from warplab.runtime.recording import ArraySpec, Recording
@@ -183,6 +191,7 @@ def _one_tile() -> Problem:
 class DescriptorExercise:
     """Scored field by field, since no tolerance suits a number of 63 bits."""
 
+    evidence = "values"
     name: str
     cases: Sequence[tuple[int, int, int]]
 
@@ -192,12 +201,12 @@ class DescriptorExercise:
             try:
                 value = answer(*case)
             except (Exception, SystemExit) as error:
-                return Verdict(self.name, "failed", [f"{call} raises {describe_exception(error)}"])
+                return Verdict(self.name, "failed", [describe_exception(error, f"{call} raises")])
             if value is None and case == self.cases[0]:
                 return returns_nothing(self.name)
             if not isinstance(value, numbers.Integral):
                 reason = f"{call} returns a {type(value).__name__}, and it must be an int."
-                return Verdict(self.name, "failed", [reason])
+                return Verdict(self.name, "failed", [not_an_int(reason)])
             if reasons := _wrong_fields(int(value), *case):
                 return Verdict(self.name, "failed", [f"{call} returns {value:#018x}.", *reasons])
         return Verdict(self.name, "passed", [right_in(len(self.cases))])
@@ -227,14 +236,16 @@ def _wrong_fields(value: int, start: int, leading: int, stride: int) -> list[str
 class _PersistentExercise(KernelExercise):
     """After the first problem the GPU reports few SMs, so a persistent block gets several tiles."""
 
-    def _failure(self, problem: Problem, *reasons: str) -> Any:
-        if "mbarrier empty[" in reasons[0]:
-            reasons += (
+    def _advice_on(self, fault: KernelError, recording: Recording) -> list[str]:
+        advice = super()._advice_on(fault, recording)
+        # The error quotes the barrier by its name in the lab's kernel.
+        if isinstance(fault, BarrierError) and "empty[" in str(fault):
+            advice.append(
                 "Each turn's stage must be released exactly once: by the next step of the same"
                 " tile, or after the loop if it was the tile's last. So a tile's first step"
-                " releases nothing.",
+                " releases nothing."
             )
-        return super()._failure(problem, *reasons)
+        return advice
 
     def _record(self, answer: Answer, problem: Problem, configuration: int) -> Recording:
         session = current()

@@ -5,11 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from warplab.course.trial_exercise import Trial, TrialExercise
-from warplab.course.verdict import Verdict, describe_exception
+from warplab.course.verdict import Verdict, describe_exception, only_in_students_process
 
 
 @dataclass(frozen=True)
 class TrafficExercise:
+    evidence = None
+    why_not_gradable = only_in_students_process(
+        "watches the bytes that PyTorch moves for the answer"
+    )
     name: str
     trials: Callable[[], Iterable[Trial]]
     """The budget applies to the first."""

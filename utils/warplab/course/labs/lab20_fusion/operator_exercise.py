@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from warplab.course.trial_exercise import Near
-from warplab.course.verdict import Verdict, describe_exception
+from warplab.course.verdict import Diagnosis, Verdict, describe_exception, only_in_students_process
 from warplab.errors import KernelError
 from warplab.runtime.backend import current, torch_device
 from warplab.runtime.device.emulated import EmulatedDevice
@@ -37,6 +37,8 @@ class _NotStarted(Exception):
 
 @dataclass(frozen=True)
 class OperatorExercise:
+    evidence = None
+    why_not_gradable = only_in_students_process("watches PyTorch's own tests of the operator")
     name: str
     reference: Callable[[Any], Any]
     """The same function, in PyTorch's own operations."""
@@ -104,11 +106,11 @@ def _random(seed: int, *shape: int) -> Any:
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
 
 
-def _briefly(error: BaseException) -> str:
-    text = describe_exception(error)
+def _briefly(error: BaseException, opening: str = "") -> str:
+    text = describe_exception(error, opening)
     if isinstance(error, KernelError) or len(text) <= _LONGEST_MESSAGE:
         return text
-    return f"{text[:_LONGEST_MESSAGE]}…"
+    return Diagnosis(f"{text[:_LONGEST_MESSAGE]}…", text.mistake)
 
 
 def _require_kernels(answer: Any) -> None:
@@ -130,7 +132,7 @@ def _run_pytorchs_checks(answer: Any) -> None:
     for test, outcome in outcomes.items():
         if isinstance(outcome, BaseException):
             raise _Wrong(
-                f"opcheck's {test} fails: {_briefly(outcome)}", _OPCHECK_ADVICE.get(test, "")
+                _briefly(outcome, f"opcheck's {test} fails:"), _OPCHECK_ADVICE.get(test, "")
             )
     in_float64 = _random(10, 2, 3).double().requires_grad_()
     if not torch.autograd.gradcheck(answer, (in_float64,), raise_exception=False):

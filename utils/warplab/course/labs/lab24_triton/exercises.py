@@ -95,6 +95,13 @@ def _amd_fault(compiled: Any) -> str | None:
     return None
 
 
+class _CodeExercise(TrialExercise):
+    evidence = None
+    why_not_gradable = (
+        "its answer returns code for the check to run, and the grader runs none of it"
+    )
+
+
 def _amd_trials() -> Iterator[Trial]:
     yield Trial("an MI300X as the target", (), _amd_fault)
 
@@ -198,7 +205,7 @@ EXERCISES: list[Exercise] = [
             _FEW_SPILLS,
         ],
     ),
-    TrialExercise("triton.amd_matmul", _amd_trials),
+    _CodeExercise("triton.amd_matmul", _amd_trials),
 ]
 GOALS = [
     Goal(

@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from warplab.course.verdict import Answer, Verdict, describe_exception
+from warplab.course.verdict import Answer, Verdict, describe_exception, only_in_students_process
 from warplab.emulator.memory.regions import Region
 from warplab.hardware import GPU
+from warplab.machine import MachineError
 from warplab.numba_bridge.arrays import is_device_array
 from warplab.runtime.backend import current
 from warplab.runtime.cuda_cpp.raw_kernel import RawKernel
@@ -96,6 +97,8 @@ class _Case:
 
 @dataclass(frozen=True)
 class _StreamExercise:
+    evidence = None
+    why_not_gradable = only_in_students_process("watches how the answer's streams overlap")
     name: str
     waits_at_the_end = True
     _too_slow = ""
@@ -194,6 +197,8 @@ def verify_job(call: TimedCall) -> list[str]:
         given["plan"](_work, x, y, *_buffer_and_streams(length, count))
         cuda.synchronize()
         wrong = _mismatch(y, values)
+    except MachineError:
+        raise
     except Exception as error:
         wrong = [describe_exception(error)]
     return wrong and [f"With x of {length:,} and {counted(count, 'stream')}:", *wrong]

@@ -13,7 +13,7 @@ import numpy as np
 
 from warplab.course.decoder import Cache, Decoder
 from warplab.course.stubs import returns_nothing
-from warplab.course.verdict import Verdict, describe_exception
+from warplab.course.verdict import Verdict, describe_exception, only_in_students_process
 
 MOST_PASSES = 2000
 
@@ -83,6 +83,8 @@ class _Case(NamedTuple):
 
 @dataclass(frozen=True)
 class _GenerationExercise:
+    evidence = None
+    why_not_gradable = only_in_students_process("watches how the answer uses a model")
     name: str
 
     def _cases(self) -> Iterator[_Case]:

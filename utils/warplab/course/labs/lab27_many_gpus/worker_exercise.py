@@ -5,7 +5,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from warplab.course.verdict import Answer, Verdict, describe_exception, right_in
+from warplab.course.verdict import (
+    Answer,
+    Verdict,
+    describe_exception,
+    only_in_students_process,
+    right_in,
+)
 from warplab.runtime.workers.pool import WorkerRun, run_workers, worker_session
 
 _DO_NOTHING = {"RESUME", "NOP", "LOAD_CONST", "RETURN_CONST", "RETURN_VALUE"}
@@ -21,6 +27,8 @@ class OverBudget(Exception):
 
 @dataclass(frozen=True)
 class WorkerExercise:
+    evidence = None
+    why_not_gradable = only_in_students_process("watches the answer on several processes")
     name: str
     cases: Iterable[tuple[Any, ...]]
     description: str
