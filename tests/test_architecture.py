@@ -106,6 +106,10 @@ def test_only_the_bridge_touches_numba_cudas_internals():
         assert [name for name in imports(part) if name.startswith("numba.cuda.")] == [], part
 
 
+def test_the_classroom_imports_no_single_lab():
+    assert [name for name in imports("classroom") if ".labs.lab" in name] == []
+
+
 def test_only_its_bridge_imports_triton():
     for part in set(LAYERS) - {"triton_bridge"}:
         assert [name for name in imports(part) if name.split(".")[0] == "triton"] == [], part

@@ -38,6 +38,14 @@ def launcher(body, depth=1):
     return launch
 
 
+def test_a_full_disk_is_no_wrong_result():
+    def answer(A, B, C):
+        raise wl.MachineError("warplab could not use a file: No space left on device.")
+
+    with pytest.raises(wl.MachineError, match="No space left"):
+        why_wrong(answer, LARGE)
+
+
 def small(name, body):
     source = f'extern "C" __global__ void {name}(const float* x, float* y, int n) {{'
     kernel = wl.RawKernel(f"{source} int i = blockIdx.x * 256 + threadIdx.x; {body} }}", name)

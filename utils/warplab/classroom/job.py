@@ -62,6 +62,7 @@ def grade_one(
         paper.variants,
         job.notes,
         is_isolated=sandbox.isolation.program is not None,
+        lacked_model=bool(warnings),
     )
 
 

@@ -95,3 +95,5 @@ class Result:
     notes: Sequence[str] = ()
     """For the student: cells that raised, and the like."""
     is_isolated: bool = False
+    lacked_model: bool = False
+    """Whether a language model that the lab uses was missing from the grading machine."""

@@ -84,17 +84,18 @@ def _without_tail(step: int) -> Formula:
     return lambda a, b: a[:, : len(b) // step * step] @ b[: len(b) // step * step]
 
 
+_SWAPPED = "Are a row and a column swapped, or row-major and column-major?"
+MISREAD_SQUARES: dict[str, Formula] = {
+    f"It is A.T @ B: A is read transposed. {_SWAPPED}": lambda a, b: a.T @ b,
+    f"It is A @ B.T: B is read transposed. {_SWAPPED}": lambda a, b: a @ b.T,
+    f"It is A.T @ B.T: both are read transposed. {_SWAPPED}": lambda a, b: a.T @ b.T,
+    f"It is (A @ B).T: the result is written transposed. {_SWAPPED}": lambda a, b: b.T @ a.T,
+    "It is B @ A. Are the operands in the wrong order?": lambda a, b: b @ a,
+}
+
+
 def matmul(m: int, n: int, k: int, dtype: str = "float32") -> Problem:
-    mistakes: dict[str, Formula] = {}
-    if m == n == k > 1:
-        swapped = "Are a row and a column swapped, or row-major and column-major?"
-        mistakes = {
-            f"It is A.T @ B: A is read transposed. {swapped}": lambda a, b: a.T @ b,
-            f"It is A @ B.T: B is read transposed. {swapped}": lambda a, b: a @ b.T,
-            f"It is A.T @ B.T: both are read transposed. {swapped}": lambda a, b: a.T @ b.T,
-            f"It is (A @ B).T: the result is written transposed. {swapped}": lambda a, b: b.T @ a.T,
-            "It is B @ A. Are the operands in the wrong order?": lambda a, b: b @ a,
-        }
+    mistakes = dict(MISREAD_SQUARES) if m == n == k > 1 else {}
     for step in range(2, min(k, LONGEST_STEP) + 1):
         if k % step:
             advice = (

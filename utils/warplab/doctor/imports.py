@@ -109,7 +109,7 @@ def _failure(status: Status, topic: str, outcome: Outcome, consequence: str) -> 
         return finding(f"pip did not install {origin or module}. Remove it, or install it again.")
     pinned = [f"{owner}=={version_of(owner)}" for owner in owners]
     cure = "Mend any package named above. Failing that, its files may be damaged. Replace them:"
-    if "had not finished" in outcome.error:
+    if outcome.has_timed_out:
         cure = "On a slow disk, try again with a longer --timeout. Otherwise replace its files:"
     if any("+" in pin for pin in pinned):  # a build such as torch's +cpu, which PyPI lacks
         again = install(status, topic, text, owners).command

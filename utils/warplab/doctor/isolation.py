@@ -8,7 +8,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ class Outcome:
     """The module that was not found, if that was the error."""
     is_fatal: bool = False
     """The process ended, so the later steps were not taken."""
+    has_timed_out: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,13 +45,14 @@ class Child:
         if len(done) == len(self.steps):
             return done
         output = (self.folder / "output").read_text(errors="replace")
-        error = self._ending(output)
-        return [*done, Outcome(self.steps[len(done)], [], error, _tidied(output), is_fatal=True)]
+        # These are faulthandler's words, as it ends a step that hangs.
+        has_timed_out = self.process.returncode is None or "Timeout (" in output
+        error = f"it had not finished after {self.seconds:g} s" if has_timed_out else self._ending()
+        last = Outcome(self.steps[len(done)], [], error, _tidied(output))
+        return [*done, replace(last, is_fatal=True, has_timed_out=has_timed_out)]
 
-    def _ending(self, output: str) -> str:
+    def _ending(self) -> str:
         status = self.process.returncode
-        if status is None or "Timeout (" in output:
-            return f"it had not finished after {self.seconds:g} s"
         if status == -signal.SIGKILL:
             return "it was killed, perhaps for want of memory"
         if status < 0:

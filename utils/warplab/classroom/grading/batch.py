@@ -23,7 +23,7 @@ from warplab.classroom.grading.results_folder import STORE
 from warplab.classroom.job import GraderError, grade_one
 from warplab.classroom.records import Result, Submission
 from warplab.classroom.sandbox.bubblewrap import find_isolation
-from warplab.classroom.sandbox.models import MODEL_MISSING, fetch_models
+from warplab.classroom.sandbox.models import fetch_models
 from warplab.classroom.student_assignment import StudentAssignment
 
 _Entry = tuple[Submission, StudentAssignment, str]
@@ -121,7 +121,7 @@ class Batch:
             return False
         if not stored.is_isolated and find_isolation().program:
             return True
-        return MODEL_MISSING in stored.reason and not fetch_models(self.assignment.points)
+        return stored.lacked_model and not fetch_models(self.assignment.points)
 
     def _entry(self, submission: Submission, assigned: StudentAssignment) -> _Entry:
         return submission, assigned, key_of(submission, assigned, self.assignment.limits)

@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from warplab.classroom.variants.catalogue import EPILOGUES, Epilogue, Layout, Variant
-from warplab.course.problems import Formula, Problem
+from warplab.course.problems import MISREAD_SQUARES, Formula, Problem
 
 _STEPS = (1, 8, 16, 32, 64)
 """Along k, of the loops inside which an epilogue is recognised."""
@@ -27,7 +27,7 @@ def mistakes_of(variant: Variant, plain: Problem) -> dict[str, Formula]:
         found[advice] = partial(_on_running_sum, epilogue, step)
     for advice, formula in plain.mistakes.items():
         # The lab's own advice on transposes would name the wrong matrices.
-        if not advice.startswith("It is "):
+        if advice not in MISREAD_SQUARES:
             found[advice] = lambda a, b, formula=formula: epilogue.apply(formula(a, b))
     return found
 
