@@ -225,7 +225,7 @@ def test_the_assigned_gpu_is_used_unless_the_lab_needs_another(tmp_path):
 def test_a_kernel_gets_the_verdict_that_it_gets_at_home(tmp_path, code, status, mistake):
     at_home = tmp_path / "home.json"
     keep = (
-        "import json, pathlib\nfrom warplab.course import checking\n"
+        "import json, pathlib\nfrom warplab.course.checking import check as checking\n"
         f'verdict = checking.judge(checking.find_exercise("{DOUBLE}"), double)\n'
         f"pathlib.Path({str(at_home)!r}).write_text(json.dumps(verdict._repr_html_()))"
     )
