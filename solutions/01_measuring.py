@@ -96,9 +96,11 @@ wl.diagram("host and device")
 # %%
 @cuda.jit
 def square_kernel(x, y):
+    # BEGIN EARLIER ANSWER start.square
     i = cuda.grid(1)
     if i < x.size:
         y[i] = x[i] * x[i]
+    # END EARLIER ANSWER
 
 
 def square(x, y):

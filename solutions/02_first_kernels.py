@@ -33,9 +33,11 @@ warnings.filterwarnings("ignore", message=".*Grid size")
 # %%
 @cuda.jit
 def square_kernel(x, y):
+    # BEGIN EARLIER ANSWER start.square
     i = cuda.grid(1)
     if i < x.size:
         y[i] = x[i] * x[i]
+    # END EARLIER ANSWER
 
 
 def square(x, y):
@@ -94,8 +96,10 @@ wl.check("kernels.cover", cover)
 # %%
 @cuda.jit
 def loop_kernel(x, y):
+    # BEGIN EARLIER ANSWER start.square
     for i in range(x.size):
         y[i] = x[i] * x[i]
+    # END EARLIER ANSWER
 
 
 def loop(x, y):

@@ -32,6 +32,7 @@ warnings.filterwarnings("ignore", message=".*Grid size")
 # %%
 @cuda.jit
 def exp_kernel(x, y):
+    # BEGIN EARLIER ANSWER debugging.float64
     i = cuda.grid(1)
     if i < x.size:
         value, term, total = x[i], float32(1), float32(1)
@@ -39,6 +40,7 @@ def exp_kernel(x, y):
             term *= value * float32(1 / k)
             total += term
         y[i] = total
+    # END EARLIER ANSWER
 
 
 @cuda.jit

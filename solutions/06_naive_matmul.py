@@ -292,7 +292,7 @@ def matmul(A, B, C):
 verdict = wl.check("matmul.naive", matmul)
 verdict
 
-# %% [markdown] hints="matmul.naive"
+# %% [markdown] hints="matmul.naive" gives_away="matmul.coalesced"
 # Look at `three_loops_kernel`. Which of its lines does a single thread still need?
 # ---
 # The two outer loops become `row, col = cuda.grid(2)` and a guard. The innermost loop stays as it
@@ -342,7 +342,7 @@ else:
 ladder = wl.ladder("naive", size=SIZE, yours=matmul)
 ladder
 
-# %%
+# %% needs_timed_rung=true
 if seconds := least_seconds(SIZE, SIZE, SIZE, gpu.fp32_tflops):
     timing = ladder.results[-1].timing
     print(f"The {timing.kind} time is {timing.seconds / seconds:.0f} times your bound.")
@@ -373,6 +373,20 @@ else:
 # A warp's 32 floats are 128 bytes, and would fit in four sectors, or in fewer when several lanes
 # want the same float. These requests take more, and the next lab finds out why. The cure changes
 # one line of the kernel, and one of its launch.
+
+
+# %% variant="matmul.naive" starts_from="naive_kernel"
+@cuda.jit
+def variant_kernel(A, B, C):
+    # Your code here.
+    pass
+
+
+def variant_matmul(A, B, C):
+    """Launch variant_kernel, once."""
+    # Your code here: take m, n and k from the shapes that your task gives.
+    pass
+
 
 # %%
 summary = wl.summary("06", ladder)

@@ -28,23 +28,29 @@ wl.setup(gpu=GPU)
 
 # %% rung="coalesced"
 def blocks_for(size, block):
+    # BEGIN EARLIER ANSWER naive.blocks_for
     return (size + block - 1) // block
+    # END EARLIER ANSWER
 
 
 # %%
 @cuda.jit
 def naive_kernel(A, B, C):
+    # BEGIN EARLIER ANSWER matmul.naive
     row, col = cuda.grid(2)
     if row < C.shape[0] and col < C.shape[1]:
         total = float32(0)
         for i in range(A.shape[1]):
             total += A[row, i] * B[i, col]
         C[row, col] = total
+    # END EARLIER ANSWER
 
 
 def naive_matmul(A, B, C):
+    # BEGIN EARLIER ANSWER matmul.naive
     grid = (blocks_for(C.shape[0], 16), blocks_for(C.shape[1], 16))
     naive_kernel[grid, (16, 16)](A, B, C)
+    # END EARLIER ANSWER
 
 
 A, B, C = wl.matrices(SIZE)
@@ -337,6 +343,20 @@ else:
 # %% [markdown]
 # A pass of the loop needs two loads and a multiply-add: three instructions. What are all the
 # others doing? That is the question of lab 08.
+
+
+# %% variant="matmul.coalesced" starts_from="coalesced_kernel"
+@cuda.jit
+def variant_kernel(A, B, C):
+    # Your code here.
+    pass
+
+
+def variant_matmul(A, B, C):
+    """Launch variant_kernel, once."""
+    # Your code here: take m, n and k from the shapes that your task gives.
+    pass
+
 
 # %%
 summary = wl.summary("07", ladder)

@@ -29,23 +29,29 @@ wl.setup(gpu=GPU)
 
 # %% rung="cpp"
 def blocks_for(size, block):
+    # BEGIN EARLIER ANSWER naive.blocks_for
     return (size + block - 1) // block
+    # END EARLIER ANSWER
 
 
 # %%
 @cuda.jit
 def coalesced_kernel(A, B, C):
+    # BEGIN EARLIER ANSWER matmul.naive matmul.coalesced
     col, row = cuda.grid(2)
     if row < C.shape[0] and col < C.shape[1]:
         total = float32(0)
         for i in range(A.shape[1]):
             total += A[row, i] * B[i, col]
         C[row, col] = total
+    # END EARLIER ANSWER
 
 
 def numba_matmul(A, B, C):
+    # BEGIN EARLIER ANSWER matmul.coalesced
     grid = (blocks_for(C.shape[1], 16), blocks_for(C.shape[0], 16))
     coalesced_kernel[grid, (16, 16)](A, B, C)
+    # END EARLIER ANSWER
 
 
 A, B, C = wl.matrices(SIZE)
@@ -429,6 +435,24 @@ if wl.current_backend() == "gpu":
     print(f"The first row differs from CuPy's by at most {float(difference.max()):.1e}.")
 else:
     print("With a GPU, this cell would compare a row of C with CuPy's own result.")
+
+# %% variant="matmul.cpp" starts_from="cpp_kernel"
+variant_kernel = wl.RawKernel(
+    r"""
+extern "C" __global__ void
+variant(const float* A, const float* B, float* C, int m, int n, int k) {
+    // Your code here.
+}
+""",
+    "variant",
+)
+
+
+def variant_matmul(A, B, C):
+    """Launch variant_kernel, once."""
+    # Your code here: take m, n and k from the shapes that your task gives.
+    pass
+
 
 # %%
 summary = wl.summary("08", ladder)

@@ -29,7 +29,9 @@ wl.setup(gpu=GPU)
 
 # %% rung="tiled"
 def blocks_for(size, block):
+    # BEGIN EARLIER ANSWER naive.blocks_for
     return (size + block - 1) // block
+    # END EARLIER ANSWER
 
 
 def launch(kernel, A, B, C, tile=16):
@@ -43,6 +45,7 @@ cpp_kernel = wl.RawKernel(
     r"""
 extern "C" __global__ void coalesced(const float* A, const float* B, float* C,
                                      int m, int n, int k) {
+    // BEGIN EARLIER ANSWER matmul.cpp
     int col = blockIdx.x * blockDim.x + threadIdx.x;
     int row = blockIdx.y * blockDim.y + threadIdx.y;
     if (row < m && col < n) {
@@ -52,6 +55,7 @@ extern "C" __global__ void coalesced(const float* A, const float* B, float* C,
         }
         C[row * n + col] = total;
     }
+    // END EARLIER ANSWER
 }
 """,
     "coalesced",
@@ -440,6 +444,7 @@ TILE = 16
 
 @cuda.jit
 def twin_kernel(A, B, C):
+    # BEGIN EARLIER ANSWER matmul.coalesced
     tile_a = cuda.shared.array((TILE, TILE), float32)
     tile_b = cuda.shared.array((TILE, TILE), float32)
     (m, n), k = C.shape, A.shape[1]
@@ -455,6 +460,7 @@ def twin_kernel(A, B, C):
         cuda.syncthreads()
     if row < m and col < n:
         C[row, col] = total
+    # END EARLIER ANSWER
 
 
 def twin_matmul(A, B, C):
@@ -463,6 +469,24 @@ def twin_matmul(A, B, C):
 
 
 wl.bench(twin_matmul, A, B, C)
+
+# %% variant="matmul.tiled" starts_from="tiled_kernel"
+variant_kernel = wl.RawKernel(
+    r"""
+extern "C" __global__ void
+variant(const float* A, const float* B, float* C, int m, int n, int k) {
+    // Your code here.
+}
+""",
+    "variant",
+)
+
+
+def variant_matmul(A, B, C):
+    """Launch variant_kernel, once."""
+    # Your code here: take m, n and k from the shapes that your task gives.
+    pass
+
 
 # %%
 summary = wl.summary("09", ladder)

@@ -93,7 +93,9 @@ extern "C" __global__ void direct(const float* X, float* Y, int rows, int column
 
 
 def blocks_for(size, block):
+    # BEGIN EARLIER ANSWER naive.blocks_for
     return (size + block - 1) // block
+    # END EARLIER ANSWER
 
 
 def transposing(kernel):

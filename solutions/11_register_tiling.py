@@ -29,7 +29,9 @@ wl.setup(gpu=GPU)
 
 # %% rung="registers"
 def blocks_for(size, block):
+    # BEGIN EARLIER ANSWER naive.blocks_for
     return (size + block - 1) // block
+    # END EARLIER ANSWER
 
 
 def launch(kernel, A, B, C, tile):
@@ -50,6 +52,7 @@ extern "C" __global__ void tiled(const float* A, const float* B, float* C,
     int tx = threadIdx.x, ty = threadIdx.y;
     int col = blockIdx.x * TILE + tx;
     int row = blockIdx.y * TILE + ty;
+    // BEGIN EARLIER ANSWER tiling.one_tile tiling.whole_tiles matmul.tiled
     float total = 0.0f;
     for (int start = 0; start < k; start += TILE) {
         tile_a[ty][tx] = (row < m && start + tx < k) ? A[row * k + start + tx] : 0.0f;
@@ -63,6 +66,7 @@ extern "C" __global__ void tiled(const float* A, const float* B, float* C,
     if (row < m && col < n) {
         C[row * n + col] = total;
     }
+    // END EARLIER ANSWER
 }
 """,
     "tiled",
@@ -538,6 +542,26 @@ else:
 # Now compare the units' bars with those at the start of the lab. For the first time the float32
 # bar is a long one. What is left is of two kinds: instructions that are not multiply-adds, and
 # waiting for the next tiles. Lab 12 goes after both.
+
+# %% variant="matmul.registers" starts_from="PATCHES"
+variant_kernel = wl.RawKernel(
+    COPY_TILE
+    + SPREAD
+    + r"""
+extern "C" __global__ void
+variant(const float* A, const float* B, float* C, int m, int n, int k) {
+    // Your code here.
+}
+""",
+    "variant",
+)
+
+
+def variant_matmul(A, B, C):
+    """Launch variant_kernel, once."""
+    # Your code here: take m, n and k from the shapes that your task gives.
+    pass
+
 
 # %%
 summary = wl.summary("11", ladder)

@@ -29,7 +29,9 @@ wl.setup(gpu=GPU)
 
 # %% rung="warp_tiled"
 def blocks_for(size, block):
+    # BEGIN EARLIER ANSWER naive.blocks_for
     return (size + block - 1) // block
+    # END EARLIER ANSWER
 
 
 def launch(kernel, block, A, B, C):
@@ -47,12 +49,14 @@ template <int ROWS, int COLUMNS>
 __device__ void copy_tile(float (&tile)[ROWS][COLUMNS], const float* matrix,
                           int rows, int columns, int top, int left) {
     int thread = threadIdx.y * SIDE + threadIdx.x;
+    // BEGIN EARLIER ANSWER registers.copy_tile
     #pragma unroll
     for (int first = 0; first < ROWS * COLUMNS; first += THREADS) {
         int r = (first + thread) / COLUMNS, c = (first + thread) % COLUMNS;
         bool exists = top + r < rows && left + c < columns;
         tile[r][c] = exists ? matrix[(top + r) * columns + left + c] : 0.0f;
     }
+    // END EARLIER ANSWER
 }
 
 extern "C" __global__ void patches(const float* A, const float* B, float* C,
@@ -64,6 +68,7 @@ extern "C" __global__ void patches(const float* A, const float* B, float* C,
 
     float total[PATCH][PATCH] = {};
     float a[PATCH], b[PATCH];
+    // BEGIN EARLIER ANSWER matmul.registers
     for (int start = 0; start < k; start += STEP) {
         copy_tile(tile_a, A, m, k, top, start);
         copy_tile(tile_b, B, k, n, start, left);
@@ -82,6 +87,7 @@ extern "C" __global__ void patches(const float* A, const float* B, float* C,
             int row = top + ty + i * SIDE, col = left + tx + j * SIDE;
             if (row < m && col < n) C[row * n + col] = total[i][j];
         }
+    // END EARLIER ANSWER
 }
 """
 patches_kernel = wl.RawKernel(PATCHES, "patches")
@@ -695,6 +701,28 @@ ladder
 #
 # The float32 units are now busy for most of the cycles, and no rearranging can double the speed
 # again. For that you need other arithmetic units. Lab 13 hands each warp tile to the tensor cores.
+
+# %% variant="matmul.warp_tiled" starts_from="OPENING IN_TURN"
+variant_kernel = wl.RawKernel(
+    sizes(rows=8)
+    + STAGING
+    + TRANSPOSING
+    + WARP_TILES
+    + r"""
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
+variant(const float* A, const float* B, float* C, int m, int n, int k) {
+    // Your code here.
+}
+""",
+    "variant",
+)
+
+
+def variant_matmul(A, B, C):
+    """Launch variant_kernel, once."""
+    # Your code here: take m, n and k from the shapes that your task gives.
+    pass
+
 
 # %%
 summary = wl.summary("12", ladder)

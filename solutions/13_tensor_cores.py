@@ -27,7 +27,9 @@ wl.setup(gpu=GPU, needs="tensor cores")
 
 # %% rung="wmma"
 def blocks_for(size, block):
+    # BEGIN EARLIER ANSWER naive.blocks_for
     return (size + block - 1) // block
+    # END EARLIER ANSWER
 
 
 def arguments(A, B, C):
@@ -68,17 +70,21 @@ __device__ void stash(Tile& tile, const Pieces& pieces) {
 }
 
 __device__ int swizzled(int depth, int row) {
+    // BEGIN EARLIER ANSWER warps.stash
     return row ^ (depth / 4 * 8);
+    // END EARLIER ANSWER
 }
 
 __device__ void stash_transposed(Tile& tile, const Pieces& pieces) {
     #pragma unroll
     for (int p = 0; p < PIECES; ++p) {
         int row = piece_row(p, STEP), depth = piece_col(STEP);
+        // BEGIN EARLIER ANSWER warps.stash
         tile[depth + 0][swizzled(depth + 0, row)] = pieces[p].x;
         tile[depth + 1][swizzled(depth + 1, row)] = pieces[p].y;
         tile[depth + 2][swizzled(depth + 2, row)] = pieces[p].z;
         tile[depth + 3][swizzled(depth + 3, row)] = pieces[p].w;
+        // END EARLIER ANSWER
     }
 }
 
@@ -88,8 +94,10 @@ using Patch = float[ROWS][COLUMNS];
 __device__ void find_corner(int& row, int& col) {
     int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     int down, across;
+    // BEGIN EARLIER ANSWER matmul.warp_tiled
     down = lane % 2 + lane / 16 * 2;
     across = lane / 2 % 8;
+    // END EARLIER ANSWER
     row = warp / 2 * (4 * ROWS) + 4 * down;
     col = warp % 2 * (8 * COLUMNS) + 4 * across;
 }
@@ -104,11 +112,13 @@ __device__ void multiply(Patch& total, const Tile& tile_a, const Tile& tile_b, i
     #pragma unroll
     for (int depth = 0; depth < STEP; ++depth) {
         float a[ROWS], b[COLUMNS];
+        // BEGIN EARLIER ANSWER matmul.warp_tiled
         for (int i = 0; i < ROWS / 4; ++i)
             read4(&a[4 * i], &tile_a[depth][swizzled(depth, row + 16 * i)]);
         for (int j = 0; j < COLUMNS / 4; ++j) read4(&b[4 * j], &tile_b[depth][col + 32 * j]);
         for (int i = 0; i < ROWS; ++i)
             for (int j = 0; j < COLUMNS; ++j) total[i][j] += a[i] * b[j];
+        // END EARLIER ANSWER
     }
 }
 
@@ -132,6 +142,7 @@ warp_tiled(const float* A, const float* B, float* C, int m, int n, int k) {
     find_corner(row, col);
     Patch total = {};
     Pieces pieces_a, pieces_b;
+    // BEGIN EARLIER ANSWER matmul.warp_tiled warps.prefetch
     fetch(pieces_a, A, m, k, top, 0, STEP);
     fetch(pieces_b, B, k, n, 0, left, BLOCK);
     for (int start = 0; start < k; start += STEP) {
@@ -144,6 +155,7 @@ warp_tiled(const float* A, const float* B, float* C, int m, int n, int k) {
         __syncthreads();
     }
     store(total, C, m, n, top + row, left + col);
+    // END EARLIER ANSWER
 }
 """,
     "warp_tiled",
@@ -695,6 +707,45 @@ else:
 # and tiles, and fetch the next tiles while they multiply the present ones. Two sets of large tiles
 # leave no room for padding, and WMMA cannot read a swizzled tile. So lab 14 opens up the fragment,
 # and uses the two instructions inside it.
+
+# %% variant="matmul.wmma" starts_from="direct_kernel"
+variant_direct_kernel = wl.RawKernel(
+    FRAGMENTS
+    + r"""
+extern "C" __global__ void
+variant(const half* A, const half* B, float* C, int m, int n, int k) {
+    // Your code here.
+}
+""",
+    "variant",
+)
+
+
+def variant_direct_matmul(A, B, C):
+    """Launch variant_direct_kernel, once."""
+    # Your code here: take m, n and k from the shapes that your task gives.
+    pass
+
+
+# %% variant="matmul.wmma_shared" starts_from="fed_kernel"
+variant_kernel = wl.RawKernel(
+    FRAGMENTS
+    + COPY_TILE
+    + r"""
+extern "C" __global__ void
+variant(const half* A, const half* B, float* C, int m, int n, int k) {
+    // Your code here.
+}
+""",
+    "variant",
+)
+
+
+def variant_matmul(A, B, C):
+    """Launch variant_kernel, once."""
+    # Your code here: take m, n and k from the shapes that your task gives.
+    pass
+
 
 # %%
 summary = wl.summary("13", ladder)

@@ -29,7 +29,9 @@ wl.setup(gpu=GPU, needs="ldmatrix")
 
 # %% rung="mma"
 def blocks_for(size, block):
+    # BEGIN EARLIER ANSWER naive.blocks_for
     return (size + block - 1) // block
+    # END EARLIER ANSWER
 
 
 def arguments(A, B, C):
@@ -65,6 +67,7 @@ extern "C" __global__ void fed(const half* A, const half* B, float* C, int m, in
     wmma::fragment<wmma::matrix_a, 16, 16, 16, half, wmma::row_major> a[2];
     wmma::fragment<wmma::matrix_b, 16, 16, 16, half, wmma::row_major> b[2];
     wmma::fragment<wmma::accumulator, 16, 16, 16, float> total[2][2];
+    // BEGIN EARLIER ANSWER matmul.wmma_shared
     for (int i = 0; i < 2; ++i)
         for (int j = 0; j < 2; ++j) wmma::fill_fragment(total[i][j], 0.0f);
 
@@ -82,6 +85,7 @@ extern "C" __global__ void fed(const half* A, const half* B, float* C, int m, in
         }
         __syncthreads();
     }
+    // END EARLIER ANSWER
 
     for (int i = 0; i < 2; ++i)
         for (int j = 0; j < 2; ++j) {

@@ -70,7 +70,9 @@ template <int ROWS, int COLUMNS>
 __device__ half* place(half (&tile)[ROWS][COLUMNS], unsigned row, unsigned col) {
     constexpr int PIECES = COLUMNS / 8;
     unsigned piece = col / 8;
+    // BEGIN EARLIER ANSWER feeding.swizzled
     piece ^= PIECES == 4 ? row / 2 % 4 : row % 8;
+    // END EARLIER ANSWER
     return &tile[row][piece * 8];
 }
 
@@ -110,19 +112,23 @@ __device__ Fragments load_fragments(Tiles& tiles, int depth) {
     int lane = threadIdx.x % 32;
     int row = lane % 16, col = lane / 16 * 8;  // where this lane points, within 16 x 16
     Fragments f;
+    // BEGIN EARLIER ANSWER feeding.patch
     for (int i = 0; i < 4; ++i) {
         ldmatrix(f.a[i], place(tiles.a, warp_top() + 16 * i + row, depth + col));
         ldmatrix_trans(f.b[i], place(tiles.b, depth + row, warp_left() + 16 * i + col));
     }
+    // END EARLIER ANSWER
     return f;
 }
 
 __device__ void multiply_fragments(float (&total)[4][8][4], const Fragments& f) {
+    // BEGIN EARLIER ANSWER feeding.patch
     for (int i = 0; i < 4; ++i)
         for (int j = 0; j < 4; ++j) {
             mma_16(total[i][2 * j], f.a[i], f.b[j][0], f.b[j][1]);
             mma_16(total[i][2 * j + 1], f.a[i], f.b[j][2], f.b[j][3]);
         }
+    // END EARLIER ANSWER
 }
 
 __device__ void multiply(float (&total)[4][8][4], Tiles& tiles) {
@@ -147,7 +153,9 @@ __device__ void multiply(float (&total)[4][8][4], Tiles& tiles) {
 
 # %% rung="pipelined"
 def blocks_for(size, block):
+    # BEGIN EARLIER ANSWER naive.blocks_for
     return (size + block - 1) // block
+    # END EARLIER ANSWER
 
 
 def stage_bytes(step):
@@ -214,12 +222,14 @@ double_buffered(const half* A, const half* B, float* C, int m, int n, int k) {
     Job job = job_of(A, B, m, n, k);
     float total[4][8][4] = {};
     Held held = fetch(job, 0);
+    // BEGIN EARLIER ANSWER matmul.mma
     for (int step = 0; step * STEP < k; ++step) {
         stash(ring[step % 2], held);
         __syncthreads();
         held = fetch(job, (step + 1) * STEP);
         multiply(total, ring[step % 2]);
     }
+    // END EARLIER ANSWER
     store(C, total, job);
 }
 """

@@ -175,7 +175,9 @@ __device__ void load_box(void* tile, const CUtensorMap& map, int top, int left, 
 
 
 def blocks_for(size, block):
+    # BEGIN EARLIER ANSWER naive.blocks_for
     return (size + block - 1) // block
+    # END EARLIER ANSWER
 
 
 # %% [markdown]

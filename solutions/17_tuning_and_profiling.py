@@ -27,7 +27,7 @@ import warplab as wl
 GPU = None  # None: your own GPU, or an emulated T4. Or name one: "T4", "L4", "A100", "H100".
 SIZE = 4096  # The side of the ladder's square matrices: a multiple of 16.
 
-# %%
+# %% needs_timed_rung=true
 wl.setup(gpu=GPU)
 ladder = wl.ladder(size=SIZE)
 top = ladder.results[-1]

@@ -50,7 +50,9 @@ neighbours_kernel = wl.RawKernel(NEIGHBOURS, "neighbours")
 
 
 def blocks_for(size, block):
+    # BEGIN EARLIER ANSWER naive.blocks_for
     return (size + block - 1) // block
+    # END EARLIER ANSWER
 
 
 def tree_total(kernel, room=None):

@@ -243,12 +243,14 @@ template <int ROWS, int COLUMNS>
 __device__ void copy_tile(float (&tile)[ROWS][COLUMNS], const float* matrix,
                           int rows, int columns, int top, int left) {
     int thread = threadIdx.y * SIDE + threadIdx.x;
+    // BEGIN EARLIER ANSWER registers.copy_tile
     #pragma unroll
     for (int first = 0; first < ROWS * COLUMNS; first += THREADS) {
         int r = (first + thread) / COLUMNS, c = (first + thread) % COLUMNS;
         bool exists = top + r < rows && left + c < columns;
         tile[r][c] = exists ? matrix[(top + r) * columns + left + c] : 0.0f;
     }
+    // END EARLIER ANSWER
 }
 
 __device__ void multiply(float (&total)[PATCH][PATCH], const float* A, const float* B,

@@ -463,7 +463,9 @@ extern "C" __global__ void tiled(const half* Q, const half* K, const half* V, ha
 
 
 def blocks_for(size, block):
+    # BEGIN EARLIER ANSWER naive.blocks_for
     return (size + block - 1) // block
+    # END EARLIER ANSWER
 
 
 def tiled(Q, K, V, out):

@@ -27,7 +27,6 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 import warplab as wl
-from warplab.course.ladder import RUNGS
 
 # %% tags=["parameters"]
 GPU = None  # None: your own GPU, or an emulated A100. Or name one: "L4", "A100", "H100".
@@ -468,9 +467,10 @@ if is_ready:
 # the tensor cores' own instructions in place of WMMA, swizzled tiles, and a pipeline.
 
 # %%
+from warplab.answers.pipelined import matmul as pipelined_matmul  # noqa: E402
+
 if is_ready:
-    top_rung = next(rung for rung in RUNGS if rung.name == "pipelined")
-    pipelined = wl.profile(top_rung.matmul, A, B, C, sample=True)
+    pipelined = wl.profile(pipelined_matmul, A, B, C, sample=True)
     wl.show(wl.compare(pipelined, tuned))
     wl.show(wl.gain("triton.near_the_top", time_of(pipelined), time_of(tuned)))
 

@@ -137,6 +137,7 @@ extern "C" __global__ void tiled(const float* A, const float* B, float* C,
     int tx = threadIdx.x, ty = threadIdx.y;
     int col = blockIdx.x * TILE + tx;
     int row = blockIdx.y * TILE + ty;
+    // BEGIN EARLIER ANSWER tiling.one_tile tiling.whole_tiles matmul.tiled
     float total = 0.0f;
     for (int start = 0; start < k; start += TILE) {
         tile_a[ty][tx] = (row < m && start + tx < k) ? A[row * k + start + tx] : 0.0f;
@@ -150,6 +151,7 @@ extern "C" __global__ void tiled(const float* A, const float* B, float* C,
     if (row < m && col < n) {
         C[row * n + col] = total;
     }
+    // END EARLIER ANSWER
 }
 """,
     "tiled",
@@ -254,7 +256,9 @@ CONTEXT = 128  # The most tokens that a text can have.
 
 
 def blocks_for(size, block):
+    # BEGIN EARLIER ANSWER naive.blocks_for
     return (size + block - 1) // block
+    # END EARLIER ANSWER
 
 
 def on_device(array):

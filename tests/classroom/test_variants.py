@@ -28,7 +28,7 @@ from warplab.classroom.variants import (
     warm_up,
     with_variants,
 )
-from warplab.classroom.variants.cells import answer_name
+from warplab.classroom.variants.catalogue import variants_of
 from warplab.course.catalogue import EXERCISES, LABS
 from warplab.course.checking import check as checking
 from warplab.course.notebooks.source import LabSource
@@ -304,7 +304,7 @@ def test_the_plain_answer_never_passes_in_place_of_a_variant():
 
 
 def test_only_what_is_set_changes():
-    cells = lab_source("13").version(solved=False)
+    cells = lab_source("13").cells
     assert with_variants(cells, ["tensor.patch", "matmul.tiled"], KEY) == cells
     text = "\n".join(cell.text for cell in with_variants(cells, ["matmul.wmma"], KEY))
     assert re.findall(r'draw_variant\("(.*?)"', text) == ["matmul.wmma"]
@@ -316,12 +316,13 @@ def test_only_what_is_set_changes():
 def test_a_lab_with_variants_runs(lab, is_solved):
     names = [exercise.name for exercise in LABS[lab]]
     namespace = {"STUDENT_ID": "student-01", "__name__": "lab"}
-    for cell in with_variants(lab_source(lab).version(is_solved), names, KEY):
+    source = lab_source(lab)
+    for cell in LabSource(lab, with_variants(source.cells, names, KEY)).version(is_solved):
         code = cell.text.replace("SIZE = 4096", "SIZE = 256") if cell.kind == "code" else ""
         for exercise in set(names) & set(RUNG_VARIANTS):
-            if is_solved and f"def {answer_name(exercise)}(" in code:
+            if is_solved and f"def {variants_of(exercise).answer}(" in code:
                 variant = choose_variant(exercise, "student-01", KEY)
-                code = answer_cell(exercise, variant, answer_name(exercise))
+                code = answer_cell(exercise, variant, variants_of(exercise).answer)
         exec(code.replace("wl.stop_saving_progress()", ""), namespace)
     statuses = set(namespace["summary"].statuses.values())
     assert statuses == {"passed" if is_solved else "not started"}

@@ -73,10 +73,10 @@ def ran(tmp_path, monkeypatch):
 
 
 def notebook(student, code="right", why="Less traffic.", seed=SEED):
-    check = Cell("code", 'wl.check("matmul.tiled", tiled)', {})
+    stub = Cell("code", "", {"variant": "matmul.tiled", "starts_from": "tiled"})
     cells = [
         Cell("code", f'STUDENT_ID = "{student}"', {}),
-        *with_variants([check], ["matmul.tiled"], variant_key(seed)),
+        *with_variants([stub], ["matmul.tiled"], variant_key(seed)),
         Cell("markdown", f"<!-- answer: why -->\n{why}", {}),
         Cell("code", code, {}),
     ]

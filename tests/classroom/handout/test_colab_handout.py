@@ -64,7 +64,7 @@ def test_the_grader_gets_the_code_of_a_plain_handout_and_none_of_the_first_cell(
         LabSource.read(ROOT / "solutions/07_coalescing.py"),
         Handout(assignment, {"07": NAME, "40": "40_saxpy.ipynb"}, {}),
     )
-    plain = [cell.text for cell in handout_cells(source, handout, [], []) if cell.kind == "code"]
+    plain = [cell.text for cell in handout_cells(source, handout, []) if cell.kind == "code"]
     assert first.code[:2] == ("", 'STUDENT_ID = "zoe"') and first.code[2:4] == tuple(plain[1:3])
     assert len(first.code) == len(plain) + 1
     assert any("Download .ipynb" in each.reason for each in submissions.values())

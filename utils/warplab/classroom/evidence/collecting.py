@@ -28,7 +28,7 @@ from warplab.classroom.evidence.lab_checks import emulate, expression_of, needs_
 from warplab.classroom.evidence.skipping import ANSWERS, Skipped, Skipper, show_nothing
 from warplab.classroom.records import Notebook
 from warplab.classroom.student_assignment import StudentAssignment
-from warplab.classroom.variants.cells import answer_name
+from warplab.classroom.variants.catalogue import variants_of
 from warplab.course.catalogue import LABS, find_exercise
 from warplab.course.checking import check as checking
 from warplab.course.verdict import Verdict, describe_exception
@@ -100,7 +100,9 @@ class _Collection:
         fallbacks: dict[str, list[ast.expr]] = {}
         for name in self.assigned.exercises:
             fallbacks[name] = [written[name]] if name in written else []
-            text = answer_name(name) if name in self.assigned.variants else expression_of(name)
+            text = (
+                variants_of(name).answer if name in self.assigned.variants else expression_of(name)
+            )
             if name in ours and text:
                 fallbacks[name].append(ast.parse(text, mode="eval").body)
         return fallbacks

@@ -9,7 +9,7 @@ from warplab.classroom.evidence.gradable import why_not_gradable
 from warplab.classroom.evidence.lab_checks import emulate, needs_of
 from warplab.classroom.records import Mark
 from warplab.classroom.student_assignment import StudentAssignment
-from warplab.classroom.variants.cells import answer_name
+from warplab.classroom.variants.catalogue import variants_of
 from warplab.course.verdict import Exercise, Verdict
 
 NO_ANSWER = (
@@ -35,7 +35,7 @@ def _best_mark(exercise: Exercise, folder: Path, assigned: StudentAssignment) ->
         if marks[-1].status == "passed":
             break
     # Among equals the latest is shown, but a plain kernel's failure says nothing of a variant.
-    own = answer_name(exercise.name) if exercise.name in assigned.variants else None
+    own = variants_of(exercise.name).answer if exercise.name in assigned.variants else None
     return max(marks, key=lambda m: (m.score, m.status != "not started", m.answer == own))
 
 

@@ -1,14 +1,13 @@
 """The cells of a handout's notebook."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 
 from warplab.classroom.assignment import Assignment
 from warplab.classroom.handout.guards import FLAG, Guard, when_a_rung_is_timed
-from warplab.classroom.handout.leaks import Solution
 from warplab.classroom.handout.record import Handout
-from warplab.classroom.handout.redaction import MARK, without_references, without_solutions
+from warplab.classroom.handout.redaction import MARK, without_earlier_answers, without_references
 from warplab.classroom.variants import RUNG_VARIANTS, with_variants
 from warplab.colab.links import self_contained
 from warplab.course.notebooks.source import Cell, LabSource
@@ -16,27 +15,18 @@ from warplab.workspace.kinds import HANDOUT_MODULE
 
 
 def handout_cells(
-    source: LabSource,
-    handout: Handout,
-    solutions: Sequence[Solution],
-    left_out: Collection[str],
-    for_colab: bool = False,
+    source: LabSource, handout: Handout, left_out: Collection[str], for_colab: bool = False
 ) -> list[Cell]:
     """`left_out` are the rungs whose reference kernels the wheel lacks."""
     assignment, lab = handout.assignment, source.name[:2]
-    earlier = [solution for solution in solutions if solution.lab < lab]
-    kept = [_unless_a_giveaway(cell, assignment) for cell in source.cells]
-    cells = replace(source, cells=kept).version(solved=False)
+    cells = [_as_marked(cell, assignment, left_out) for cell in source.cells]
     if assignment.variant_key:
         cells = with_variants(cells, assignment.labs[lab], assignment.variant_key)
-    guard, changed = Guard(), []
-    for cell in cells:
-        if cell.kind == "code":
-            text = without_solutions(without_references(cell.text, left_out), earlier)
-            text = guard(when_a_rung_is_timed(text) if left_out else text)
-            text = re.sub(r"(?m)^GPU = .*", _gpu_line(assignment), text)
-            cell = replace(cell, text=text)
-        changed.append(cell)
+    guard = Guard()
+    changed = [
+        replace(cell, text=guard(cell.text)) if cell.kind == "code" else cell
+        for cell in replace(source, cells=cells).version(solved=False)
+    ]
     has_holes = any(MARK in cell.text for cell in changed)
     title = changed[:1] if changed[0].kind == "markdown" else []
     cells = [
@@ -66,12 +56,16 @@ def _gpu_line(assignment: Assignment) -> str:
     return f'GPU = "{assignment.gpu}"  # As in grading.'
 
 
-def _unless_a_giveaway(cell: Cell, assignment: Assignment) -> Cell:
-    """The source marks what no comparison of lines would find, such as a kernel in translation."""
-    if assignment.points.keys().isdisjoint(cell.metadata.get("gives_away", "").split()):
+def _as_marked(cell: Cell, assignment: Assignment, left_out: Collection[str]) -> Cell:
+    if cell.gives_away(assignment.points):
+        note = "This cell is left out, because it would give away an exercise that is set."
+        return replace(cell, text=f"# {note}" if cell.kind == "code" else f"*{note}*")
+    if cell.kind != "code":
         return cell
-    note = "This cell is left out, because it would give away an exercise that is set."
-    return replace(cell, text=f"# {note}" if cell.kind == "code" else f"*{note}*")
+    text = without_earlier_answers(without_references(cell.text, left_out), assignment.labs)
+    if left_out and cell.metadata.get("needs_timed_rung"):
+        text = when_a_rung_is_timed(text)
+    return replace(cell, text=re.sub(r"(?m)^GPU = .*", _gpu_line(assignment), text))
 
 
 def _markdown(*paragraphs: str) -> Cell:

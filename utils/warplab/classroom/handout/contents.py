@@ -1,14 +1,14 @@
 """Every file of a handout."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from warplab.classroom.assignment import Assignment
 from warplab.classroom.custom_exercises import COURSE_LABS
 from warplab.classroom.handout import record
 from warplab.classroom.handout.cells import handout_cells
-from warplab.classroom.handout.leaks import Solution, solutions_of
-from warplab.classroom.handout.own_labs import require_sound
+from warplab.classroom.handout.leaks import solutions_of
+from warplab.classroom.handout.own_labs import require_sound, with_missing_marks
 from warplab.classroom.handout.redaction import rungs_used_by
 from warplab.classroom.sealing import FOLDER, require_sealable, sealed_checks, sealed_modules
 from warplab.classroom.settings.labs import source_of
@@ -20,7 +20,7 @@ from warplab.course.checking.hints import LEFT_OUT, STEPS
 from warplab.course.ladder import RUNGS
 from warplab.course.notebooks.bundled import PACKAGE
 from warplab.course.notebooks.ipynb import notebook_text
-from warplab.course.notebooks.source import LabSource
+from warplab.course.notebooks.source import EARLIER_ANSWER, LabSource
 
 _FOR_THE_WARM_UP = (
     "That is about the plain task, your warm-up. Your variant also changes the indices and the"
@@ -53,24 +53,27 @@ def handout_texts(
 ) -> tuple[dict[str, str], dict[str, str]]:
     """The notebooks, and what the wheel has in warplab/answers, each by file name."""
     sources = {lab: LabSource.parse(*source_of(lab, assignment.files)) for lab in assignment.labs}
+    marked = {}
     for lab, source in sources.items():
         if lab not in COURSE_LABS:
             require_sound(source, assignment.labs[lab])
+            solutions = solutions_of(sources.values(), assignment.points)
+            marked[lab] = with_missing_marks(source, solutions)
+    sources |= marked
     require_sealable(assignment.checks, assignment.points)
-    solutions = solutions_of(sources.values(), assignment.points)
-    references = _references(sources, solutions)
+    references = _references(sources, assignment.points)
     left_out = {rung.name for rung in RUNGS} - references.keys()
     handout = record.Handout(
         replace(assignment, checks=sealed_checks(assignment.checks, assignment.points)),
         {lab: f"{source.name}.ipynb" for lab, source in sources.items()},
-        _hints(assignment, sources, solutions),
+        _hints(assignment, sources),
     )
     extras = {f"{rung}.py": code for rung, code in references.items()}
     extras[record.FILE_NAME] = handout.as_json()
     package = carried(_students_package(assignment, extras)) if for_colab else None
 
     def text_of(lab: str, source: LabSource) -> str:
-        cells = handout_cells(source, handout, solutions, left_out, for_colab)
+        cells = handout_cells(source, handout, left_out, for_colab)
         if package is None:
             return notebook_text(source.name, cells)
         libraries = large_libraries(lab, "\n".join(assignment.files.values()))
@@ -80,30 +83,32 @@ def handout_texts(
     return notebooks, extras
 
 
-def _references(sources: Mapping[str, LabSource], solutions: Sequence[Solution]) -> dict[str, str]:
+def _references(sources: Mapping[str, LabSource], exercises: Collection[str]) -> dict[str, str]:
     """The kernels that can stay. Each rung grows from the last, so a higher one is a giveaway."""
     on_ladder = [lab for lab in sources if RUNGS[0].lab <= lab <= RUNGS[-1].lab]
     used = {rung for s in sources.values() for cell in s.cells for rung in rungs_used_by(cell.text)}
     kept = {}
-    for rung in RUNGS:
+    for before, rung in zip([None, *RUNGS], RUNGS, strict=False):
         is_above = any(lab <= rung.lab for lab in on_ladder)
         if rung.lab in sources or (is_above and rung.name not in used) or not rung.is_included:
             continue
-        code = (PACKAGE / "answers" / f"{rung.name}.py").read_text("utf-8")
-        if not any(each.found_in(code) for each in solutions if each.lab < rung.lab):
-            kept[rung.name] = code
+        marks = {before.exercise} if before else set()
+        for cell in LabSource.parse(*source_of(rung.lab, {})).cells if is_above else ():
+            found = EARLIER_ANSWER.finditer(cell.text) if "rung" in cell.metadata else ()
+            marks.update(*(mark["exercises"].split() for mark in found))
+        if marks.isdisjoint(exercises):
+            kept[rung.name] = (PACKAGE / "answers" / f"{rung.name}.py").read_text("utf-8")
     return kept
 
 
-def _hints(
-    assignment: Assignment, sources: Mapping[str, LabSource], solutions: Sequence[Solution]
-) -> dict[str, list[str]]:
+def _hints(assignment: Assignment, sources: Mapping[str, LabSource]) -> dict[str, list[str]]:
     varied = assignment.for_student(None).variants
+    cells = (cell for source in sources.values() for cell in source.cells)
+    telling = {cell.metadata.get("hints") for cell in cells if cell.gives_away(assignment.points)}
 
     def shown(exercise: str, step: int, text: str) -> str:
-        is_the_code = exercise in assignment.points and step == len(STEPS)
-        is_given_away = is_the_code or any(each.is_quoted_in(text) for each in solutions)
-        if is_given_away or not assignment.hints:
+        is_the_code = step == len(STEPS) and exercise in {*assignment.points, *telling}
+        if is_the_code or text == LEFT_OUT or not assignment.hints:
             return LEFT_OUT
         return f"{text}\n\n{_FOR_THE_WARM_UP}" if exercise in varied else text
 

@@ -4,9 +4,10 @@ import ast
 from collections.abc import Sequence
 
 from warplab.classroom.handout.redaction import MARK
+from warplab.course.notebooks.source import STUB
 
 FLAG = "PASTED"
-_WHOLE = ("wl.check(", "wl.ladder(", "wl.summary(")
+_WHOLE = ("wl.check", "wl.ladder", "wl.summary")
 """What these give is fit to use, whatever state the answer is in."""
 _WAITS = f"This waits for your earlier answers. Paste them in, set {FLAG} = True, and run again."
 
@@ -24,7 +25,7 @@ class Guard:
 
     def __call__(self, code: str) -> str:
         lines, statements = code.split("\n"), ast.parse(code).body
-        is_exercise = "Your code here" in code or "wl.check(" in code
+        is_exercise = STUB in code or any("wl.check" in _calls(each) for each in statements)
         waiting = []
         for statement in statements:
             used, bound = _used(statement), _bound(statement)
@@ -41,7 +42,8 @@ class Guard:
                 self._undefined.update(*(self._fills.get(name, ()) for name in used))
                 continue
             self._undefined -= bound
-            if ast.unparse(getattr(statement, "value", None) or ast.Pass()).startswith(_WHOLE):
+            value = getattr(statement, "value", None)
+            if isinstance(value, ast.Call) and ast.unparse(value.func) in _WHOLE:
                 is_incomplete = False
             self._incomplete = (
                 self._incomplete | bound if is_incomplete else self._incomplete - bound
@@ -50,13 +52,17 @@ class Guard:
 
 
 def when_a_rung_is_timed(code: str) -> str:
-    """With the course's kernels left out, the ladder is empty until the student's own passes."""
-    if "ladder.results[" not in code:
-        return code
+    """With the course's kernels left out, a ladder is empty until the student's own passes.
+
+    The cell waits from its first use of a ladder's `results`.
+    """
     statements = ast.parse(code).body
-    start = next((n for n, s in enumerate(statements) if "ladder.results[" in ast.unparse(s)), None)
-    waiting = [] if start is None else statements[start:]
-    return only_if("ladder.results", code, statements, waiting, "No rung is timed yet.")
+    for start, statement in enumerate(statements):
+        for node in ast.walk(statement):
+            if isinstance(node, ast.Attribute) and node.attr == "results":
+                waiting, otherwise = statements[start:], "No rung is timed yet."
+                return only_if(ast.unparse(node), code, statements, waiting, otherwise)
+    return code
 
 
 def only_if(
@@ -111,10 +117,13 @@ def _is_shown(statement: ast.stmt) -> bool:
 
 def _runs_nothing(statement: ast.stmt, is_exercise: bool) -> bool:
     """A check never raises, a kernel compiles when first launched, and a ladder checks first."""
-    calls = {ast.unparse(node.func) for node in ast.walk(statement) if isinstance(node, ast.Call)}
     if is_exercise:
-        return isinstance(statement, ast.Assign) or "wl.check" in calls
-    return calls <= {"wl.RawKernel", "wl.ladder", "re.findall"}
+        return isinstance(statement, ast.Assign) or "wl.check" in _calls(statement)
+    return _calls(statement) <= {"wl.RawKernel", "wl.ladder", "re.findall"}
+
+
+def _calls(statement: ast.stmt) -> set[str]:
+    return {ast.unparse(node.func) for node in ast.walk(statement) if isinstance(node, ast.Call)}
 
 
 def _used(statement: ast.stmt) -> set[str]:

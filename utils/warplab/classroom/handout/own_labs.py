@@ -9,13 +9,14 @@ from dataclasses import replace
 from warplab.classroom.assignment import Assignment
 from warplab.classroom.custom_exercises import COURSE_LABS
 from warplab.classroom.evidence.scoring import NO_ANSWER
-from warplab.classroom.handout.leaks import solutions_of
+from warplab.classroom.handout.leaks import Solution, solutions_of, with_marks
 from warplab.classroom.handout.redaction import MARK
 from warplab.classroom.job import grade_one
 from warplab.classroom.notebooks import read_notebook
 from warplab.classroom.records import Submission
 from warplab.classroom.settings.labs import source_of
-from warplab.course.notebooks.source import LabSource, LabSourceError
+from warplab.course.checking.hints import LEFT_OUT
+from warplab.course.notebooks.source import EARLIER_ANSWER, Cell, LabSource, LabSourceError
 
 _MARKERS = "a line `# BEGIN SOLUTION` and a line `# END SOLUTION`"
 # The words of a line, in small letters. Some are the markers of otter-grader and nbgrader.
@@ -44,15 +45,33 @@ def require_sound(source: LabSource, exercises: Sequence[str]) -> None:
             raise LabSourceError(f'{source.name} never calls wl.check("{name}", ...).')
     for solution in solutions_of([source], exercises):
         for cell in source.cells:
-            is_left_out = "hints" in cell.metadata or not set(exercises).isdisjoint(
-                cell.metadata.get("gives_away", "").split()
-            )
+            is_left_out = "hints" in cell.metadata or cell.gives_away(exercises)
             if cell.kind != "code" and not is_left_out and solution.is_quoted_in(cell.text):
                 raise LabSourceError(
                     f"{source.name}: the text cell that starts {cell.text[:40]!r} quotes the answer"
                     f' to {solution.exercise}. Add gives_away="{solution.exercise}" to its `# %%`'
                     " line, and students will not get it."
                 )
+
+
+def with_missing_marks(source: LabSource, solutions: Sequence[Solution]) -> LabSource:
+    """A teacher need not mark copies of earlier answers, or hints that quote a set answer."""
+    earlier = [solution for solution in solutions if solution.lab < source.name[:2]]
+
+    def marked(cell: Cell) -> Cell:
+        if "hints" in cell.metadata:
+            steps = source.hints()[cell.metadata["hints"]]
+            kept = (LEFT_OUT if any(s.is_quoted_in(t) for s in solutions) else t for t in steps)
+            return replace(cell, text="\n---\n".join(kept))
+        if cell.kind != "code":
+            return cell
+        (shown,) = replace(source, cells=[cell]).version(solved=False)
+        keys = {"needs_timed_rung": "ladder.results[" in cell.text} | cell.metadata
+        text = with_marks(shown.text, earlier)
+        is_marked = text == shown.text or EARLIER_ANSWER.search(cell.text)
+        return Cell("code", cell.text if is_marked else text, keys)
+
+    return replace(source, cells=list(map(marked, source.cells)))
 
 
 def _refuse_unclear_markers(source: LabSource) -> None:

@@ -44,6 +44,25 @@ class Variant:
         return f"{self.layout.name}+{self.epilogue.name}"
 
 
+@dataclass(frozen=True)
+class RungVariants:
+    """What differs from rung to rung. The stub is in the lab's source, under the key `variant`."""
+
+    layouts: tuple[Layout, ...]
+    advice: str
+    """The end of the task. {X} stands for the matrix that is turned."""
+    is_cpp: bool = True
+    multiple: int | None = None
+    """Of m, n and k."""
+    answer: str = "variant_matmul"
+    """What the stub calls its function. Handouts that are given out have it, so it is permanent."""
+
+    @property
+    def by_name(self) -> dict[str, Variant]:
+        variants = (Variant(layout, epilogue) for layout in self.layouts for epilogue in EPILOGUES)
+        return {variant.name: variant for variant in variants}
+
+
 # Each grows with a positive sum, so Problem's default tolerance holds for them.
 EPILOGUES = (
     Epilogue("relu", "s if s > 0, and otherwise 0", lambda s: np.maximum(s, 0)),
@@ -59,38 +78,80 @@ _B_COLUMNS = Layout("b_column_major", "B", keeps_shapes=True)
 _A_AND_C_COLUMNS = Layout("ac_column_major", "AC", keeps_shapes=True)
 _EITHER_OPERAND = (_A, _B, _A_COLUMNS, _B_COLUMNS)
 
+_WHICH_WAY = (
+    "Stores have a budget here as well as loads. For each matrix, ask which index leads to the next"
+    " float in memory, and then decide what x should count."
+)
+_SAME_WAY = (
+    "Copy a tile of {X} the way that it lies in memory, so that neighbouring lanes still take"
+    " neighbours, and change how the tile is read."
+)
+_FRAGMENTS = (
+    "In memory, {X} is the column-major form of the lab's {X}. A fragment reads that if its type"
+    " has `wmma::col_major` in place of `wmma::row_major`, so declare a type of your own. The"
+    " corner is still the address of the tile's first element."
+)
+_ON_FRAGMENTS = (
+    "Each lane holds `total.num_elements` of a fragment's values, as `total.x[0]`, `total.x[1]`"
+    " and so on. You do not know which they are, and need not, since the epilogue treats them all"
+    " alike. Loop over them before you store the fragment."
+)
+
 # Numba hides a column-major layout from the kernel, so its two labs have none. B is not turned in
 # labs 07 and 08: both operands would then run along k, which only shared memory can coalesce.
-_LAYOUTS = {
-    "matmul.naive": (_A, _B, _C),
-    "matmul.coalesced": (_A, _A_AND_C),
-    "matmul.cpp": (_A, _A_AND_C, _A_COLUMNS, _A_AND_C_COLUMNS),
-    "matmul.tiled": _EITHER_OPERAND,
-    "matmul.registers": _EITHER_OPERAND,
-    "matmul.warp_tiled": _EITHER_OPERAND,
-    "matmul.wmma": _EITHER_OPERAND,
-    "matmul.wmma_shared": _EITHER_OPERAND,
-}
-_VARIANTS = {
-    exercise: [Variant(layout, epilogue) for layout in layouts for epilogue in EPILOGUES]
-    for exercise, layouts in _LAYOUTS.items()
+_RUNGS = {
+    "matmul.naive": RungVariants(
+        (_A, _B, _C),
+        "Take m, n and k from the shapes in the table, for the guard and the grid too.",
+        is_cpp=False,
+    ),
+    "matmul.coalesced": RungVariants((_A, _A_AND_C), _WHICH_WAY, is_cpp=False),
+    "matmul.cpp": RungVariants((_A, _A_AND_C, _A_COLUMNS, _A_AND_C_COLUMNS), _WHICH_WAY),
+    "matmul.tiled": RungVariants(
+        _EITHER_OPERAND,
+        f"{_SAME_WAY} Guard each load by the row and the column that it really reads.",
+    ),
+    "matmul.registers": RungVariants(
+        _EITHER_OPERAND, f"{_SAME_WAY} `copy_tile` takes a tile of any shape, and needs no change."
+    ),
+    "matmul.warp_tiled": RungVariants(
+        _EITHER_OPERAND,
+        "A `float4` holds neighbours in memory, so `fetch` {X} the way that it lies. Pieces that"
+        " run along k need `stash_transposed`, and their tile is read through `swizzled`. The"
+        " others need `stash`, and no swizzle. So copy `multiply` under a new name, and change it."
+        " Apply the epilogue to the patch before `store`.",
+        multiple=4,
+    ),
+    "matmul.wmma": RungVariants(
+        _EITHER_OPERAND,
+        f"{_FRAGMENTS} The stride is the side that multiplies an index in its flat offset."
+        f"\n\n{_ON_FRAGMENTS}",
+        multiple=16,
+        answer="variant_direct_matmul",
+    ),
+    "matmul.wmma_shared": RungVariants(
+        _EITHER_OPERAND,
+        f"{_FRAGMENTS} `copy_tile` needs no change: give it the matrix the way that it lies, and a"
+        " tile with its sides the other way round, padded as before. The stride is a row of that"
+        f" tile, with its padding.\n\n{_ON_FRAGMENTS}",
+        multiple=16,
+    ),
 }
 
 RUNG_VARIANTS: Mapping[str, tuple[str, ...]] = {
-    exercise: tuple(variant.name for variant in variants)
-    for exercise, variants in _VARIANTS.items()
+    exercise: tuple(rung.by_name) for exercise, rung in _RUNGS.items()
 }
 """The names of each exercise's variants."""
 
 
-def names_for(exercise: str) -> tuple[str, ...]:
-    if exercise not in RUNG_VARIANTS:
-        raise ValueError(f"{exercise!r} has no variants. These have: {', '.join(RUNG_VARIANTS)}.")
-    return RUNG_VARIANTS[exercise]
+def variants_of(exercise: str) -> RungVariants:
+    if exercise not in _RUNGS:
+        raise ValueError(f"{exercise!r} has no variants. These have: {', '.join(_RUNGS)}.")
+    return _RUNGS[exercise]
 
 
 def find_variant(exercise: str, name: str) -> Variant:
-    names = names_for(exercise)
-    if name not in names:
-        raise ValueError(f"{exercise} has no variant {name!r}. It has: {', '.join(names)}.")
-    return _VARIANTS[exercise][names.index(name)]
+    variants = variants_of(exercise).by_name
+    if name not in variants:
+        raise ValueError(f"{exercise} has no variant {name!r}. It has: {', '.join(variants)}.")
+    return variants[name]

@@ -3,7 +3,7 @@
 import hmac
 import unicodedata
 
-from warplab.classroom.variants.catalogue import names_for
+from warplab.classroom.variants.catalogue import variants_of
 
 
 def variant_key(seed: str) -> str:
@@ -19,6 +19,6 @@ def normal_id(student_id: str) -> str:
 
 def choose_variant(exercise: str, student_id: str, key: str) -> str:
     """Each is as likely as any other, whatever the student has for other exercises."""
-    names = names_for(exercise)
+    names = list(variants_of(exercise).by_name)
     message = f"{exercise}\n{normal_id(student_id)}".encode(errors="backslashreplace")
     return names[int.from_bytes(hmac.digest(key.encode(), message, "sha256")) % len(names)]

@@ -1,6 +1,7 @@
 """Read a lab's one source file. CONTRIBUTING.md gives the format."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,12 @@ _END = re.compile(r"\s*(#|//) END SOLUTION\s*")
 _ANY_SPELLING = re.compile(
     r"(?im)^([ \t]*)(#|//)[#/ \t]*(begin|end)[ \t_-]*solution[#/:. \t]*$",
 )
+EARLIER_ANSWER = re.compile(
+    r"(?ms)^(?P<indent>[ \t]*)(?P<comment>#|//) BEGIN EARLIER ANSWER (?P<exercises>[^\n]+)\n"
+    r"(?P<code>.*?)\n[ \t]*(?P=comment) END EARLIER ANSWER$"
+)
+"""Given code that answers exercises of earlier labs. A handout that sets one leaves it out."""
+STUB = "Your code here"
 _NOT_YOUR_WORK = "wl.stop_saving_progress()  # These answers are the course's, not yours.\n"
 
 
@@ -24,6 +31,9 @@ class Cell:
     kind: str
     text: str
     metadata: dict[str, Any]
+
+    def gives_away(self, exercises: Collection[str]) -> bool:
+        return any(name in exercises for name in self.metadata.get("gives_away", "").split())
 
 
 @dataclass(frozen=True)
@@ -52,7 +62,7 @@ class LabSource:
 
     def version(self, solved: bool) -> list[Cell]:
         """The cells of the solution, or of the lab that a learner opens."""
-        shown = [cell for cell in self.cells if "hints" not in cell.metadata]
+        shown = [cell for cell in self.cells if not {"hints", "variant"} & cell.metadata.keys()]
         return [
             Cell(
                 cell.kind,
@@ -89,13 +99,13 @@ class LabSource:
         lines: list[str] = []
         opening: re.Match[str] | None = None
         answer: list[str] = []
-        for line in text.split("\n"):
+        for line in EARLIER_ANSWER.sub(r"\g<code>", text).split("\n"):
             if not opening and (opening := _BEGIN.fullmatch(line)):
                 answer = []
             elif opening and _END.fullmatch(line):
                 lines += answer if solved else _stub(opening, answer)
                 opening = None
-            elif re.search("(BEGIN|END) SOLUTION", line):
+            elif re.search("(BEGIN|END) (SOLUTION|EARLIER ANSWER)", line):
                 raise LabSourceError(f"{self.name}: {line.strip()!r} is out of place.")
             else:
                 (answer if opening else lines).append(line)
@@ -116,4 +126,4 @@ def _stub(opening: re.Match[str], answer: list[str]) -> list[str]:
     count = sum(bool(line.strip()) for line in answer)
     size = "1 line" if count == 1 else f"about {count} lines"
     indent, comment = opening.groups()
-    return [f"{indent}{comment} Your code here: {size}.", *[f"{indent}pass"] * (comment == "#")]
+    return [f"{indent}{comment} {STUB}: {size}.", *[f"{indent}pass"] * (comment == "#")]
