@@ -63,5 +63,5 @@ def short_collections():
 @pytest.fixture
 def real_gpu(emulated_t4):
     line = start(backend="gpu")
-    if current().device:
+    if current().is_emulated:
         pytest.skip(f"needs a working GPU ({line})")

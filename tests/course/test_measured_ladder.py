@@ -14,8 +14,8 @@ from support.stubbed_gpu import stubbed_gpu
 from warplab.cli import main
 from warplab.course import ladder
 from warplab.course.ladder_times import measured, measurement_store
+from warplab.runtime.launch_modes import CannotMeasure
 from warplab.runtime.real_gpu import nvml
-from warplab.runtime.session import CannotMeasure
 from warplab.runtime.timing import cublas, timer
 
 SIZE = 4096

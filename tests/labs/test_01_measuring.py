@@ -7,6 +7,7 @@ from numba import cuda
 
 import warplab as wl
 from warplab.runtime.backend import current
+from warplab.runtime.launch_modes import RunOnGPU
 
 
 def obvious(run):
@@ -127,7 +128,7 @@ def test_an_untouched_timer_is_not_started():
 
 def test_a_check_needs_no_emulated_device_of_the_sessions_own(monkeypatch):
     expected = str(wl.check("measuring.warm_up", waits))
-    monkeypatch.setattr(current(), "device", None)
+    monkeypatch.setattr(current(), "mode", RunOnGPU(wl.current_gpu()))
     assert str(wl.check("measuring.warm_up", waits)) == expected
     assert wl.check("measuring.transfers", moves_first).passed
 
@@ -160,7 +161,7 @@ def test_a_first_launch_costs_nothing_in_bench_or_profile():
 
 
 def test_with_no_emulated_device_the_host_clock_is_pythons(monkeypatch):
-    monkeypatch.setattr(current(), "device", None)
+    monkeypatch.setattr(current(), "mode", RunOnGPU(wl.current_gpu()))
     assert time.perf_counter() <= wl.perf_counter() <= time.perf_counter()
 
 

@@ -7,6 +7,7 @@ from numba import cuda
 
 import warplab as wl
 from warplab.runtime.backend import current
+from warplab.runtime.launch_modes import RunOnGPU
 
 
 @cuda.jit
@@ -141,7 +142,7 @@ def test_an_untouched_function_is_not_started(name):
 
 def test_a_check_brings_its_own_device_and_cupy_and_takes_them_away(monkeypatch):
     current().patches.close()
-    monkeypatch.setattr(current(), "device", None)
+    monkeypatch.setattr(current(), "mode", RunOnGPU(wl.current_gpu()))
     real = cp.asarray
     assert wl.check("kernels.share", relu).passed
     assert wl.check("kernels.one_trip", chain_in_cupy).passed

@@ -208,7 +208,9 @@ def test_beside_a_gpu_that_runs_nothing_a_read_of_its_arrays_is_a_caveat(steers)
         for _ in range(2):
             numba_step[1, THREADS](x, flag)
 
-    beside = launch_profiler.LaunchProfiler(wl.current_gpu(), sample=True, idles_gpu=True)
+    beside = launch_profiler.LaunchProfiler(
+        wl.current_gpu(), launch_profiler.Strategy.SAMPLE_INSTEAD_OF_GPU
+    )
     arrays = tuple(cuda.to_device(np.zeros(size, np.int32)) for size in (THREADS, 1))
     with current().profiling(beside):
         beside.call(reads if steers else only_launches, arrays)
@@ -216,7 +218,7 @@ def test_beside_a_gpu_that_runs_nothing_a_read_of_its_arrays_is_a_caveat(steers)
 
 
 def test_a_loop_that_no_sample_can_end_is_stopped(monkeypatch):
-    monkeypatch.setattr("warplab.runtime.timing.profiling.SECONDS_IN_FULL", 1e-9)
+    monkeypatch.setattr("warplab.runtime.device.launch_profiler.SECONDS_IN_FULL", 1e-9)
     monkeypatch.setattr(launch_profiler, "MAX_MISLED_LAUNCHES", 3)
     with pytest.raises(wl.LaunchError, match="still launching after 4 launches"):
         wl.profile(until_all_are_zero, values(), sample=True)

@@ -122,7 +122,7 @@ def test_a_launch_that_only_computes_with_earlier_results_is_still_sampled():
 
 
 def test_what_is_too_large_to_run_in_full_is_called_unreliable(monkeypatch):
-    monkeypatch.setattr("warplab.runtime.timing.profiling.SECONDS_IN_FULL", 1e-9)
+    monkeypatch.setattr("warplab.runtime.device.launch_profiler.SECONDS_IN_FULL", 1e-9)
     timing = wl.bench(*two_steps(gather))
     assert "Unreliable: where kernel goes depends on an earlier launch's results" in repr(timing)
 
@@ -172,7 +172,7 @@ def test_blocks_that_steer_one_another_are_all_run(name):
 
 
 def test_a_work_queue_that_is_too_large_to_run_is_called_unreliable(monkeypatch):
-    monkeypatch.setattr("warplab.runtime.timing.profiling.SECONDS_IN_FULL", 1e-9)
+    monkeypatch.setattr("warplab.runtime.device.launch_profiler.SECONDS_IN_FULL", 1e-9)
     kernel = cpp(DEPENDENT["a work queue"][0], INDICES)
     timing = wl.bench(lambda *arrays: kernel((40,), (32,), arrays), *two_steps(follow)[1:])
     assert "Unreliable: the blocks of kernel depend on one another" in repr(timing)

@@ -50,7 +50,7 @@ def test_kernels_and_arrays_survive_a_switch():
 
 def test_asking_for_a_gpu_says_what_came_of_it(capsys):
     wl.setup(backend="gpu")
-    assert ("because" if current().device else "measured") in capsys.readouterr().out
+    assert ("because" if current().is_emulated else "measured") in capsys.readouterr().out
 
 
 @pytest.fixture

@@ -34,7 +34,7 @@ def _grade_after_each_check():
         verdict, exercise = learners_check(name, answer), find_exercise(name)
         if not why_not_gradable(exercise):
             # A grader always emulates, so a run on a real GPU has nothing to compare.
-            second = graded(exercise, answer, verdict.passed) if current().device else None
+            second = graded(exercise, answer, verdict.passed) if current().is_emulated else None
             with open(os.environ["WARPLAB_TEST_GRADED"], "a") as log:
                 print(json.dumps([name, None if second is None else second.status]), file=log)
         return verdict

@@ -4,6 +4,7 @@ from numba import cuda
 
 import warplab as wl
 from warplab.runtime.backend import current
+from warplab.runtime.launch_modes import RunOnGPU
 
 
 @cuda.jit
@@ -32,9 +33,9 @@ def test_an_array_that_is_passed_twice_stays_one():
 
 
 def test_it_brings_its_own_emulator(monkeypatch):
-    monkeypatch.setattr(current(), "device", None)
+    monkeypatch.setattr(current(), "mode", RunOnGPU(wl.current_gpu()))
     assert isinstance(wl.find_fault(shift, np.ones(8), np.ones(8), 1).error, wl.OutOfBoundsError)
-    assert current().device is None
+    assert not current().is_emulated
 
 
 def test_it_wants_a_function():

@@ -53,7 +53,7 @@ def gpu_check(
     }
     if rehearse:
         lines += ["**A rehearsal: no GPU was used, and nothing here is a measurement.**", ""]
-    elif current().device:
+    elif current().is_emulated:
         sections, problems = {}, ["No GPU works here, so nothing was checked."]
     for title, run in sections.items():
         print(f"{title}...", flush=True)
@@ -167,7 +167,7 @@ def _run_solutions(folder: Path, labs: Sequence[str]) -> Section:
         lines += _ran(script, summaries[-1]) + _excuse_missing_models(summaries[-1])
     if not scripts:
         problems.append(f"There are no solutions in {folder}.")
-    elif not current().device:
+    elif not current().is_emulated:
         # A lab whose rung this GPU cannot run is meant to use the emulator.
         runnable = {rung.name for rung in rungs_for(current().gpu)}
         problems += [

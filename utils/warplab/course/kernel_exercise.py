@@ -122,7 +122,7 @@ class KernelExercise:
                 self._record(answer, problem, 0)
             self._solve_in_turn([case for case in solved if may_keep_state(case[1])])
             where = "on the emulator"
-            if not current().device and _runs_on_gpu(profile):
+            if not current().is_emulated and _runs_on_gpu(profile):
                 # Only now is it safe: a fault on a real GPU spoils every later launch.
                 self._solve_on_gpu(answer, self.problems[0])
                 where += f", and confirmed on your {current().gpu.name}"

@@ -155,7 +155,7 @@ def ladder(
             f"The rung {strictest.name} needs a size that is a multiple of {strictest.multiple},"
             f" not {size}."
         )
-    size, is_emulated = int(size), current().device is not None
+    size, is_emulated = int(size), current().is_emulated
     top, notes = wanted[-1] if up_to else rungs[-1], []
     if left_out := [rung.name for rung in rungs if not rung.is_included]:
         notes.append(

@@ -78,7 +78,7 @@ def why_wrong(
         recordings = recordings_of(answer, large.problem)
         if timed and not (recordings := [r for r in recordings if timed <= _launches(r)][:1]):
             return [_OUT_OF_DATE]
-        if not current().device:
+        if not current().is_emulated:
             return _why_wrong_on_gpu(answer, large)
         return why_replay_is_wrong(recordings, large)
     except MachineError:

@@ -57,6 +57,6 @@ def _this_notebook() -> list[Finding]:
             return [Finding("WARN", "Notebook", text, "Restart the kernel.")]
     if not (session := backend.in_use()):
         return [Finding("note", "Notebook", "It has not called wl.setup() yet.")]
-    using = "emulates the" if session.device else "uses your"
+    using = "emulates the" if session.is_emulated else "uses your"
     text = f"It {using} {session.gpu.name}. The rows below are from a fresh process."
     return [Finding("note", "Notebook", text)]

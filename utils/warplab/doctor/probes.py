@@ -152,7 +152,7 @@ def timer() -> list[Finding]:
 
 
 def later_labs() -> list[Finding]:
-    if current().device:
+    if current().is_emulated:
         return []
     torch_lacks_gpu = bool(find_spec("torch")) and torch_device().type != "cuda"
     has_c_compiler = any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang")))

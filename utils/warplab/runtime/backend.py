@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from warplab.errors import CompileError
@@ -12,10 +12,11 @@ from warplab.hardware.choice import is_path
 from warplab.hardware.gpus import plain_name
 from warplab.hardware.instructions import gpu_with, what_is_lacking
 from warplab.numba_bridge import driver
-from warplab.numba_bridge.launches import NumbaLaunch, catch_launches
+from warplab.numba_bridge.launches import catch_launches
 from warplab.runtime.compile_targets import caveat, target
 from warplab.runtime.device.emulated import EmulatedDevice
 from warplab.runtime.device.uninitialized_tensors import mark_new_tensors
+from warplab.runtime.launch_modes import LaunchRequest
 from warplab.runtime.real_gpu.probe import NoGPU, try_gpu
 from warplab.runtime.session import Session
 from warplab.triton_bridge.launches import why_unsupported
@@ -27,6 +28,7 @@ BACKENDS = ("gpu", "emulator")
 
 _session: Session | None = None
 _on_emulator: list[Callable[[ExitStack], None]] = [mark_new_tensors]
+_launch_guards: list[Callable[[], None]] = []
 
 
 def setup(
@@ -42,7 +44,7 @@ def setup(
     """
     line = start(gpu, backend)
     if needs == "triton":
-        if reason := why_unsupported(current().gpu, is_real=not current().device):
+        if reason := why_unsupported(current().gpu, is_real=not current().is_emulated):
             is_too_old = why_unsupported(current().gpu, is_real=False)
             start("A100" if is_too_old else current().gpu, "emulator")
             name = current().gpu.name
@@ -81,11 +83,11 @@ def start(gpu: GPUChoice | None = None, backend: str | None = None) -> str:
             _session.patches = driver.stand_in(_session.device)
             for listener in _on_emulator:
                 listener(_session.patches)
-    catch_launches(_launch)
+    catch_launches(submit)
     driver.accept_added_dtypes()
 
     chosen = session.gpu
-    if session.device:
+    if session.is_emulated:
         line = f"warplab: emulating the {chosen.name}{reason}. Times are predictions."
     else:
         line = f"warplab: using your {chosen.name}. Times are measured."
@@ -170,7 +172,7 @@ def torch_device() -> "torch.device":
     """Where to keep tensors for kernels: "cuda" if the real GPU is in use and PyTorch has CUDA."""
     import torch
 
-    return torch.device("cuda" if current().device is None and torch.cuda.is_available() else "cpu")
+    return torch.device("cpu" if current().is_emulated or not torch.cuda.is_available() else "cuda")
 
 
 def perf_counter() -> float:
@@ -183,5 +185,19 @@ def perf_counter() -> float:
     return device.clock.host_seconds() if device else time.perf_counter()
 
 
-def _launch(request: NumbaLaunch) -> None:
-    current().launch(request)
+def submit(request: LaunchRequest) -> None:
+    """The one entry for a launch from any front end. The session's mode decides what is done."""
+    session = current()
+    for guard in _launch_guards:
+        guard()
+    session.launch(request)
+
+
+@contextmanager
+def guarding_launches(guard: Callable[[], None]) -> Iterator[None]:
+    """Call `guard` before each launch, in this session or a later one. It may raise."""
+    _launch_guards.append(guard)
+    try:
+        yield
+    finally:
+        _launch_guards.remove(guard)

@@ -21,7 +21,7 @@ from warplab.runtime.backend import current
 from warplab.runtime.device.emulated import EmulatedDevice
 from warplab.runtime.device.emulation import LaunchProfile
 from warplab.runtime.device.kernel_call import KernelCall
-from warplab.runtime.device.launch_profiler import LaunchProfiler
+from warplab.runtime.device.launch_profiler import LaunchProfiler, Strategy
 from warplab.runtime.device.torch_storage import TensorMemory
 
 MAX_LAUNCHES = 256
@@ -328,11 +328,11 @@ class Replay:
         memory: ReplayMemory | None = None,
     ) -> None:
         self._memory = memory = memory or ReplayMemory([recording])
-        self._addresses, device = recording.addresses, EmulatedDevice(recording.gpu, memory)
+        self._addresses = recording.addresses
         memory.write_inputs(recording, inputs)
 
-        device.profiler = profiler = LaunchProfiler(recording.gpu, sample=False) if counts else None
-        _take_steps(recording, device)
+        profiler = LaunchProfiler(recording.gpu, Strategy.FULL) if counts else None
+        _take_steps(recording, EmulatedDevice(recording.gpu, memory, profiler=profiler))
         self.launches: list[LaunchProfile] = profiler.launches if profiler else []
 
     def result(self, array: ArraySpec) -> tuple[np.ndarray, np.ndarray]:
@@ -353,9 +353,8 @@ def sample_launches(recording: Recording, inputs: Mapping[str, np.ndarray]) -> l
     """Profile a sample of each launch's blocks."""
     memory = ReplayMemory([recording])
     memory.write_inputs(recording, inputs)
-    device = EmulatedDevice(recording.gpu, memory)
-    device.profiler = profiler = LaunchProfiler(recording.gpu, sample=True)
-    _take_steps(recording, device)
+    profiler = LaunchProfiler(recording.gpu, Strategy.SAMPLE)
+    _take_steps(recording, EmulatedDevice(recording.gpu, memory, profiler=profiler))
     return profiler.launches
 
 

@@ -113,7 +113,7 @@ def _emulator_checks(name: str, layout: _Layout, values: Mapping[str, Any]) -> b
     """It reports an access to a gap, which leaves no doubt."""
     is_passed_once = sum(value is values[name] for value in values.values()) == 1
     is_forward = all(stride > 0 for stride, _ in layout.axes)
-    return bool(current().device) and is_passed_once and is_forward and not layout.is_permuted
+    return current().is_emulated and is_passed_once and is_forward and not layout.is_permuted
 
 
 def _is_ignored(

@@ -117,9 +117,7 @@ class _Collection:
     def run(self) -> None:
         with ExitStack() as stack:
             self.skipper.install(stack)
-            for owner in (warplab, checking):
-                stack.enter_context(patch.object(owner, "check", self.check))
-            stack.enter_context(patch.object(warplab, "setup", self.setup))
+            stack.enter_context(warplab._replacing(check=self.check, setup=self.setup))
             stack.callback(sys.modules.__setitem__, "__main__", sys.modules["__main__"])
             sys.modules["__main__"] = self.main
             stack.enter_context(patch.object(sys, "path", ["", *sys.path]))

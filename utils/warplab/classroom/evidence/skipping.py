@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import wraps
 from typing import Any
-from unittest.mock import patch
 
 import warplab
-from warplab.runtime.session import Session
+from warplab.runtime.backend import guarding_launches
 
 _COSTLY = (
     *("assembly", "bench", "compare", "diagram", "find_fault", "gain", "hint", "ladder"),
@@ -40,10 +39,9 @@ class Skipper:
 
     def install(self, stack: ExitStack) -> None:
         pictures = [name for name in warplab.__all__ if name.endswith("_picture")]
-        costly = [(warplab, name) for name in (*_COSTLY, *pictures)]
-        for owner, name in (*costly, (Session, "launch")):
-            stack.enter_context(patch.object(owner, name, self._guarded(getattr(owner, name))))
-        stack.enter_context(patch.object(warplab, "show", show_nothing))
+        guarded = {name: self._guarded(getattr(warplab, name)) for name in (*_COSTLY, *pictures)}
+        stack.enter_context(warplab._replacing(show=show_nothing, **guarded))
+        stack.enter_context(guarding_launches(self.unless_needed))
         stack.enter_context(_without_reference_answers())
 
     def _guarded(self, function: Callable[..., Any]) -> Callable[..., Any]:

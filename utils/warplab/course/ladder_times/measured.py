@@ -18,8 +18,8 @@ from warplab.course.ladder_times.predicted import code_behind
 from warplab.model.timing import Timing
 from warplab.numba_bridge.compatibility import small_grids_allowed
 from warplab.runtime.backend import current
+from warplab.runtime.launch_modes import CannotMeasure
 from warplab.runtime.real_gpu import nvml
-from warplab.runtime.session import CannotMeasure
 from warplab.runtime.timing import cublas
 from warplab.runtime.timing.cublas import Reference
 from warplab.runtime.timing.timer import measure

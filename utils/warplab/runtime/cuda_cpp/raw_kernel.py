@@ -16,11 +16,12 @@ from warplab.definitions.judging import on_start
 from warplab.errors import LaunchError, UnsupportedError, without_internals
 from warplab.hardware.gpus import Capability
 from warplab.numba_bridge.launches import Stage
-from warplab.runtime.backend import current
+from warplab.runtime.backend import current, submit
 from warplab.runtime.compile_targets import compile_for, target
 from warplab.runtime.cuda_cpp.launch_plans import LoadedKernel, bytes_of
 from warplab.runtime.cuda_cpp.raw_arguments import Argument, bind
 from warplab.runtime.device.call_site import at_the_call
+from warplab.runtime.launch_modes import RunOnGPU
 from warplab.runtime.stride_warnings import warn_of_ignored_layouts
 
 
@@ -57,13 +58,12 @@ class RawKernel:
         `shared_mem` is the bytes of dynamic shared memory for a block. With no `stream`, it uses
         the default stream.
         """
-        session = current()
-        if self._loaded and session.device is None and session.profiler is None:
+        if self._loaded and isinstance(current().mode, RunOnGPU):
             limit = self.max_dynamic_shared_size_bytes
             if self._loaded.repeat(grid, block, args, shared_mem, limit, stream):
                 return
         with without_internals():
-            session.launch(_RawLaunch(self, grid, block, args, shared_mem, stream))
+            submit(_RawLaunch(self, grid, block, args, shared_mem, stream))
 
     def __getitem__(self, configuration: object) -> NoReturn:
         raise at_the_call(

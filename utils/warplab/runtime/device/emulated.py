@@ -46,14 +46,18 @@ class EmulatedDevice:
     )
 
     def __init__(
-        self, gpu: GPU, memory: DeviceMemory | None = None, clock: Clock | None = None
+        self,
+        gpu: GPU,
+        memory: DeviceMemory | None = None,
+        clock: Clock | None = None,
+        profiler: LaunchProfiler | None = None,
     ) -> None:
         self.gpu = gpu
         self.memory = memory or DeviceMemory()
         self.tensors = TensorMemory(self.memory, self.allocate)
         self.clock = clock or Clock(gpu.name)
         self.stream_races = StreamRaceCheck(self.clock.order)
-        self.profiler: LaunchProfiler | None = None
+        self.profiler = profiler
         self._overwritten: list[dict[tuple[int, int], tuple[Bytes, Bytes]]] = []
         """For each scratch: the NumPy arrays that launches have changed, and what they held."""
         self._l2, self._is_within = L2(gpu), False
@@ -108,6 +112,14 @@ class EmulatedDevice:
         finally:
             for host, before in [*reversed(self._overwritten.pop().values()), *saved]:
                 host[:] = before
+
+    @contextmanager
+    def profiling(self, profiler: LaunchProfiler) -> Iterator[None]:
+        before, self.profiler = self.profiler, profiler
+        try:
+            yield
+        finally:
+            self.profiler = before
 
     @contextmanager
     def within(self) -> Iterator[None]:

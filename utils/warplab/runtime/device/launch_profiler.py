@@ -3,7 +3,8 @@
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -40,21 +41,28 @@ class NeedsResults(BaseException):
     """Ends a sampled call so that it can start again. The function must not catch it."""
 
 
+class Strategy(Enum):
+    """Which blocks of a launch the emulator runs, and what is done if a sample would mislead."""
+
+    FULL = auto()
+    SAMPLE = auto()
+    """A sample that would mislead leaves a caveat."""
+    SAMPLE_OR_RESTART = auto()
+    """It raises NeedsResults instead."""
+    FULL_WHILE_QUICK = auto()
+    """Every block, until SECONDS_IN_FULL are used up."""
+    SAMPLE_BESIDE_GPU = auto()
+    """The real GPU runs the launch as well, so every result is finished."""
+    SAMPLE_INSTEAD_OF_GPU = auto()
+    """The real GPU runs nothing, so its arrays get no results."""
+
+
 @dataclass
 class LaunchProfiler:
     """The arguments say how launches run. The other fields are what it has found so far."""
 
     gpu: GPU
-    _: KW_ONLY
-    sample: bool
-    also_on_gpu: bool = False
-    """Whether a real GPU, if one is in use, runs the launch as well."""
-    idles_gpu: bool = False
-    """Whether a real GPU is in use and runs no launch, so that its arrays get no results."""
-    may_start_again: bool = False
-    """Whether a sample that would mislead raises NeedsResults, instead of leaving a caveat."""
-    seconds_left: float = 0
-    """For running launches in full instead of sampling them."""
+    strategy: Strategy
 
     launches: list[LaunchProfile] = field(default_factory=list, init=False)
     caveat: str | None = field(default=None, init=False)
@@ -76,6 +84,9 @@ class LaunchProfiler:
 
     def __post_init__(self) -> None:
         self.l2 = L2(self.gpu)
+        self.sample = self.strategy is not Strategy.FULL
+        self._is_gpu_idle = self.strategy is Strategy.SAMPLE_INSTEAD_OF_GPU
+        self._seconds_left = SECONDS_IN_FULL if self.strategy is Strategy.FULL_WHILE_QUICK else 0.0
 
     def call(self, fn: Callable[..., object], args: tuple[Any, ...]) -> None:
         """Call the function, and follow what it does between its launches too."""
@@ -132,7 +143,7 @@ class LaunchProfiler:
         # Which of the copies stands for an unfinished array cannot be told.
         staged = self._staged if self._unfinished & self._staged else set()
         doubtful = self._unfinished | staged
-        if self.also_on_gpu:
+        if self.strategy is Strategy.SAMPLE_BESIDE_GPU:
             doubtful = set()  # the real GPU has finished them
         if self.host_is_misled:
             self._add_caveat(
@@ -145,8 +156,8 @@ class LaunchProfiler:
             )
 
         sample = self.sample
-        if self.seconds_left and (seconds := seconds_in_full(launch, memory)) < self.seconds_left:
-            sample, self.seconds_left = False, self.seconds_left - seconds
+        if self._seconds_left and (seconds := seconds_in_full(launch, memory)) < self._seconds_left:
+            sample, self._seconds_left = False, self._seconds_left - seconds
         is_partial = sample and launch.blocks > ALWAYS_WHOLE
         if is_partial and blocks_depend_on_each_other(launch.module.functions[launch.entry]):
             self._add_caveat(f"the blocks of {call.kernel.name} depend on one another")
@@ -165,16 +176,16 @@ class LaunchProfiler:
 
         targets = [access.target for access in profile.work.accesses]
         read = {target.base for target in targets if target.kind != "store"}
-        if not profile.work.is_complete or read & doubtful or self.idles_gpu:
+        if not profile.work.is_complete or read & doubtful or self._is_gpu_idle:
             written = {t.base for t in targets if t.kind != "load" and t.space == "global"}
             if not profile.work.is_complete:
                 # The blocks that set a flag may be among those that were left out.
                 written |= writable_windows(launch)
             self._unfinished |= written
-            if not self.also_on_gpu:
+            if self.strategy is not Strategy.SAMPLE_BESIDE_GPU:
                 tensors = [storages[at] for at in written & storages.keys()]
                 self._leave_on_host([on_host[at] for at in written & on_host.keys()], tensors)
-        if self._unfinished_on_host or self.idles_gpu:
+        if self._unfinished_on_host or self._is_gpu_idle:
             self._look_for_reads(call.kernel.name)
         return profile
 
@@ -188,7 +199,7 @@ class LaunchProfiler:
 
     def _look_for_reads(self, name: str) -> None:
         def is_unfinished(array: Any) -> bool:
-            if self.idles_gpu and is_device_array(array):
+            if self._is_gpu_idle and is_device_array(array):
                 return True
             # The emulator sees every copy from a device array of its own.
             if not isinstance(array, np.ndarray):
@@ -236,6 +247,6 @@ class LaunchProfiler:
         self.host_is_misled = True
 
     def _add_caveat(self, reason: str) -> None:
-        if self.may_start_again:
+        if self.strategy is Strategy.SAMPLE_OR_RESTART:
             raise NeedsResults
         self.caveat = self.caveat or f"{reason}, and only a sample of those was worked out"

@@ -1,5 +1,6 @@
 """Stage a launch's arrays into emulated memory, and NumPy's and PyTorch's back out."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,7 @@ class Staging:
         """With `mirrors`, arrays on the real GPU are copied in, for the emulator to look at."""
         self.device, self.stream, self.mirrors = device, stream, mirrors
         self.arrays: dict[int, ArrayLabel] = {}
+        self.after_copy_back: list[Callable[[], object]] = []
         self._mirrored: dict[tuple[int, int], Region] = {}
         self._staged: list[tuple[Region, Bytes | None]] = []
         self._storages: dict[Any, Region] = {}
@@ -118,3 +120,5 @@ class Staging:
         for region, data in self._staged:
             if data is not None:
                 self.device.stage_out(region, data, self.stream)
+        for finish in self.after_copy_back:
+            finish()

@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
-from unittest.mock import patch
 
 from warplab.compiler.kernel import CompiledKernel
 from warplab.errors import KernelError, LaunchError, UnsupportedError
@@ -14,15 +13,16 @@ from warplab.hardware import GPU, MAX_THREADS
 from warplab.hardware.gpus import Capability
 from warplab.numba_bridge.launches import Stage
 from warplab.ptx.parser import parse
-from warplab.runtime.backend import current
+from warplab.runtime.backend import current, submit
 from warplab.runtime.compile_targets import compile_for, target
 from warplab.runtime.device.call_site import add_calling_line
 from warplab.runtime.device.emulated import EmulatedDevice
 from warplab.runtime.device.kernel_call import KernelCall, geometry
+from warplab.runtime.device.launch_profiler import Strategy
 from warplab.runtime.device.staging import Staging, is_array
 from warplab.runtime.frontends.autotune_safety import may_accumulate, require_repeatable
+from warplab.runtime.launch_modes import CannotMeasure, RunOnGPU, staged_call
 from warplab.runtime.recording import recorded_tuning
-from warplab.runtime.session import CannotMeasure
 from warplab.runtime.stride_warnings import Named, warn_of_ignored_layouts
 from warplab.runtime.timing.profiling import profile
 from warplab.triton_bridge.arguments import array_behind, scalar_bytes
@@ -52,7 +52,7 @@ def _gpu() -> GPU:
 
 def _triton_launches() -> bool:
     session = current()
-    return not session.device and not why_unsupported(session.gpu, is_real=True)
+    return not session.is_emulated and not why_unsupported(session.gpu, is_real=True)
 
 
 def _build(call: TritonCall, gpu: GPU) -> TritonBuild:
@@ -135,6 +135,10 @@ class _Request:
             packed.append(scalar_bytes(name, kind, value, slot.size))
         return packed
 
+    def staged(self, staging: Staging) -> KernelCall:
+        sides = geometry(self.name, self.grid, self.block)
+        return staged_call(self, *sides, self.build.kernel, staging)
+
     def run_on_gpu(self, grid: Sequence[int], block: Sequence[int]) -> None:
         if _triton_launches():
             self.call.run_on_gpu()
@@ -148,10 +152,8 @@ def _stand_in_for_gpu(call: TritonCall, grid: tuple[Any, ...]) -> None:
     if session.is_measuring:
         raise CannotMeasure(why_unsupported(session.gpu, is_real=True))
     request, device = _Request(call, _build(call, session.gpu), grid), EmulatedDevice(session.gpu)
-    staging, kernel = Staging(device, 0, mirrors=True), request.build.kernel
-    arguments = tuple(request.pack(kernel, staging, []))
-    sides = geometry(call.name, grid, request.block)
-    device.launch(KernelCall(kernel, *sides, request.shared_bytes, arguments, staging.arrays))
+    staging = Staging(device, 0, mirrors=True)
+    device.launch(request.staged(staging))
     staging.update_tensors()
     staging.update_gpu()
     staging.copy_back()
@@ -178,11 +180,13 @@ class _Handler:
         except LaunchError as error:
             add_calling_line(error)
             raise
-        if not (_triton_launches() and session.profiler and session.profiler.also_on_gpu):
+        strategy = session.profiler and session.profiler.strategy
+        # Where Triton itself launches, it runs the hooks.
+        if not (_triton_launches() and strategy is Strategy.SAMPLE_BESIDE_GPU):
             call.run_hooks()
         # As in Triton, an empty grid is no error.
         if 0 not in grid:
-            session.launch(_Request(call, build, grid))
+            submit(_Request(call, build, grid))
         return build.original
 
     def check_trial(self, call: TritonCall, restored: Collection[str]) -> None:
@@ -192,16 +196,13 @@ class _Handler:
             if 0 in grid or not may_accumulate(build.kernel, _named(call, build)):
                 return
             device = EmulatedDevice(gpu, session.device.memory if session.device else None)
-            staging = Staging(device, 0, mirrors=not session.device)
-            request = _Request(call, build, grid)
-            arguments = tuple(request.pack(build.kernel, staging, []))
-            sides = geometry(call.name, grid, build.threads)
+            staging = Staging(device, 0, mirrors=not session.is_emulated)
+            trial = _Request(call, build, grid).staged(staging)
         except KernelError:
             return  # the launch reports it, unless only the emulator lacks something
         names = (name for name, _ in _named(call, build))
-        given = zip(names, arguments, strict=True)
+        given = zip(names, trial.arguments, strict=True)
         addresses = [int.from_bytes(at, "little") for name, at in given if name in restored]
-        trial = KernelCall(build.kernel, *sides, build.shared_bytes, arguments, staging.arrays)
         try:
             require_repeatable(trial, device.memory, addresses)
         except LaunchError as error:
@@ -223,7 +224,7 @@ class _Handler:
         tuning, numbers = recorded_tuning(), itertools.count()
 
         def on_gpu(trial: Trial) -> float:
-            with patch.object(session, "profiler", None):
+            with session.in_mode(RunOnGPU(session.gpu)):
                 return measure(trial)
 
         def predicted(trial: Trial) -> float:

@@ -21,9 +21,9 @@ from warplab.numba_bridge.tensors import is_tensor, with_copied_tensors
 from warplab.runtime.backend import current, resolve_gpu, torch_device
 from warplab.runtime.device.clock import TICKS_PER_SECOND, Clock
 from warplab.runtime.device.emulation import LaunchProfile
-from warplab.runtime.device.launch_profiler import SECONDS_IN_FULL, LaunchProfiler, NeedsResults
+from warplab.runtime.device.launch_profiler import LaunchProfiler, NeedsResults, Strategy
 from warplab.runtime.device.staging import is_array
-from warplab.runtime.session import CannotMeasure
+from warplab.runtime.launch_modes import CannotMeasure
 from warplab.runtime.timing.timed_call import TimedCall, launch_key
 from warplab.runtime.timing.timer import measure
 
@@ -108,7 +108,7 @@ def profile(
     session, chosen = current(), resolve_gpu(gpu)
     result = _with_call(_predicted(fn, args, chosen, sample), fn, args)
     # With no arrays among its arguments, running it again would change those that it uses.
-    if session.device or chosen != session.gpu or not any(map(is_array, args)):
+    if session.is_emulated or chosen != session.gpu or not any(map(is_array, args)):
         return result
     if _cannot_reach_gpu(args):
         return result
@@ -131,14 +131,11 @@ def require_function(fn: object) -> None:
 
 def _predicted(fn: Callable[..., object], args: tuple[Any, ...], gpu: GPU, sample: bool) -> Profile:
     require_function(fn)
-    is_emulated = current().device is not None
-    profiler = LaunchProfiler(
-        gpu,
-        sample=sample or not is_emulated,
-        also_on_gpu=not sample,
-        idles_gpu=sample and not is_emulated,
-        may_start_again=sample and is_emulated,
-    )
+    if current().is_emulated:
+        strategy = Strategy.SAMPLE_OR_RESTART if sample else Strategy.FULL
+    else:
+        strategy = Strategy.SAMPLE_INSTEAD_OF_GPU if sample else Strategy.SAMPLE_BESIDE_GPU
+    profiler = LaunchProfiler(gpu, strategy)
     with without_internals():
         try:
             return _profile_once(fn, args, profiler, sample)
@@ -148,9 +145,7 @@ def _predicted(fn: Callable[..., object], args: tuple[Any, ...], gpu: GPU, sampl
             # The function may have stumbled over a result that the sample left unfinished.
             if not profiler.host_may_have_read:
                 raise
-        return _profile_once(
-            fn, args, LaunchProfiler(gpu, sample=sample, seconds_left=SECONDS_IN_FULL), sample
-        )
+        return _profile_once(fn, args, LaunchProfiler(gpu, Strategy.FULL_WHILE_QUICK), sample)
 
 
 def _profile_once(
@@ -188,7 +183,7 @@ def bench(fn: Callable[..., object], *args: Any, gpu: GPUChoice | None = None) -
         return replace(timing, caveat=timing.caveat or excuse)
 
     with without_internals():
-        if session.device or chosen != session.gpu:
+        if session.is_emulated or chosen != session.gpu:
             return prediction()
         if _cannot_reach_gpu(args):
             return prediction(_NO_CUDA_IN_TORCH)

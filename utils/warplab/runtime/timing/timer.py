@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 from numba import cuda
@@ -200,7 +199,7 @@ def measure(
     runs: Sequence[Run], first_runs: Sequence[Run | None] = (), with_host: bool = False
 ) -> list[Timing]:
     """As `measure_in_turn`. Raises CannotMeasure if the emulator has to run one of the launches."""
-    with patch.object(current(), "is_measuring", True):
+    with current().measuring():
         return list(map(_timing, measure_in_turn(runs, first_runs, with_host=with_host)))
 
 

@@ -5,7 +5,6 @@ import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 
@@ -250,7 +249,7 @@ class _PersistentExercise(KernelExercise):
     def _record(self, answer: Answer, problem: Problem, configuration: int) -> Recording:
         session = current()
         gpu = session.gpu if problem is self.problems[0] else replace(session.gpu, sms=FEW_SMS)
-        with patch.object(session, "gpu", gpu):
+        with session.describing(gpu):
             return super()._record(answer, problem, configuration)
 
 

@@ -9,7 +9,7 @@ from warplab.course.verdict import Diagnosis, Verdict, describe_exception, only_
 from warplab.errors import KernelError
 from warplab.runtime.backend import current, torch_device
 from warplab.runtime.device.emulated import EmulatedDevice
-from warplab.runtime.device.launch_profiler import LaunchProfiler
+from warplab.runtime.device.launch_profiler import LaunchProfiler, Strategy
 
 _FAKE = "The fake must return a new tensor with the real result's shape, type and strides."
 _OPCHECK_ADVICE = {
@@ -115,7 +115,7 @@ def _briefly(error: BaseException, opening: str = "") -> str:
 
 def _require_kernels(answer: Any) -> None:
     session, x = current(), _random(7, 2, 5).requires_grad_()
-    with session.profiling(profiler := LaunchProfiler(session.gpu, sample=False)):
+    with session.profiling(profiler := LaunchProfiler(session.gpu, Strategy.FULL)):
         y = answer(x)
         forward = len(profiler.launches)
         y.backward(_random(8, 2, 5))
