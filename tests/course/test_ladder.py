@@ -13,7 +13,7 @@ from warplab.course.checking.verdict_cache import fingerprint
 from warplab.course.kernel_exercise import KernelExercise
 from warplab.course.ladder import RUNGS, rungs_for
 from warplab.course.ladder_times import predicted
-from warplab.course.summary import broken_promises
+from warplab.course.summary import unmet_requirements
 from warplab.hardware import find_gpu
 from warplab.model.accuracy import MEDIAN_ERROR
 
@@ -214,7 +214,7 @@ def lab(number, name, seconds, gpu="T4", size=4096, below=None):
 )
 def test_the_climb_is_checked_across_a_change_of_gpu_and_labs_without_a_rung(above, broken):
     side_step = {"lab": "10", "exercises": {"banks.pad": "passed"}}
-    assert broken_promises([lab("06", "a", 10), side_step, above]) == [broken] * bool(broken)
+    assert unmet_requirements([lab("06", "a", 10), side_step, above]) == [broken] * bool(broken)
 
 
 def test_a_ladder_can_start_higher_up():

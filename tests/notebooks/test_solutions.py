@@ -9,13 +9,13 @@ import pytest
 from support.notebooks import LABS, ROOT, SIZE, assert_grader_says, run_solution
 from warplab.course.catalogue import LABS as EXERCISES
 from warplab.course.ladder import RUNGS
-from warplab.course.summary import broken_promises
+from warplab.course.summary import unmet_requirements
 
 
 @pytest.mark.parametrize("lab", LABS)
 def test_the_solution_passes_its_checks_and_meets_its_goals(solution, lab):
     summary, outcome = solution.result()
-    assert broken_promises([summary]) == []
+    assert unmet_requirements([summary]) == []
     assert set(summary["exercises"]) == {exercise.name for exercise in EXERCISES[lab[:2]]}
     assert bool(summary.get("goals")) == (lab >= "18"), "Each lab past the ladder reports a gain."
     timed = [(summary["rung"]["name"], summary["rung"]["size"])] if "rung" in summary else []
@@ -29,7 +29,7 @@ def test_a_solution_that_hands_in_its_predecessor_breaks_the_promise(tmp_path):
     cell.source += "\n\nmatmul = naive_matmul"
     nbformat.write(notebook, tmp_path / "replaced.ipynb")
     summary, outcome = run_solution(tmp_path / "replaced.ipynb")
-    assert broken_promises([summary]) == [
+    assert unmet_requirements([summary]) == [
         "matmul.coalesced: right, but over budget",
         "lab 07 timed no rung",
     ]
@@ -42,7 +42,7 @@ def test_times_of_different_kinds_are_never_compared(key, other):
     second = first | {"name": "coalesced", "seconds": 1}
 
     def broken(*rungs):
-        return broken_promises([{"exercises": {}, "rung": rung} for rung in rungs])
+        return unmet_requirements([{"exercises": {}, "rung": rung} for rung in rungs])
 
     assert broken(first, second) == []
     assert broken(first, second | {key: other}) == ["coalesced and naive were not timed alike"]
@@ -51,7 +51,7 @@ def test_times_of_different_kinds_are_never_compared(key, other):
 def stored_summary(started, rung):
     (lab,) = (lab for lab in LABS if lab[:2] == rung.lab)
     run = started("solution", lab)
-    if run.exception() or broken_promises([run.result()[0]]):
+    if run.exception() or unmet_requirements([run.result()[0]]):
         pytest.skip(f"the solution of lab {rung.lab} is broken, as its own test reports")
     return copy.deepcopy(run.result()[0])
 
@@ -59,9 +59,9 @@ def stored_summary(started, rung):
 @pytest.mark.parametrize(("below", "above"), list(pairwise(RUNGS)), ids=lambda rung: rung.name)
 def test_each_rung_beats_the_last(started, below, above):
     summaries = [stored_summary(started, rung) for rung in (below, above)]
-    assert broken_promises(summaries) == []
+    assert unmet_requirements(summaries) == []
 
     # The comparison is a real one: with the time of the rung below, it fails.
     before, last = (summary["rung"] for summary in summaries)
     last["seconds"] = (before if before["gpu"] == last["gpu"] else last["predecessor"])["seconds"]
-    assert broken_promises(summaries) == [f"{above.name} takes 100% of the time of {below.name}"]
+    assert unmet_requirements(summaries) == [f"{above.name} takes 100% of the time of {below.name}"]

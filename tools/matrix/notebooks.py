@@ -20,7 +20,7 @@ from nbformat import NotebookNode
 from matrix.environments import Environment
 from matrix.job import Job
 from matrix.outcome import require
-from warplab.course.summary import broken_promises
+from warplab.course.summary import unmet_requirements
 
 CELL_TIMEOUT_SECONDS = 1800
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
@@ -85,7 +85,7 @@ def faults(runs: Iterable[Run]) -> list[str]:
             summaries.append(run.summary)
     # A rung is held against the one below only if no lab between the two was left out.
     for _, stretch in groupby(enumerate(summaries), lambda pair: int(pair[1]["lab"]) - pair[0]):
-        found += broken_promises([summary for _, summary in stretch])
+        found += unmet_requirements([summary for _, summary in stretch])
     return found
 
 

@@ -6,7 +6,7 @@ import warplab as wl
 from warplab.course import catalogue
 from warplab.course.checking import gains
 from warplab.course.goal import Goal
-from warplab.course.summary import broken_promises
+from warplab.course.summary import unmet_requirements
 
 GOALS = [
     Goal("toy.time", "Time", 3, least_elsewhere=1.5),
@@ -83,7 +83,7 @@ def test_a_goal_that_is_missed_or_not_tried_breaks_the_promise():
     wl.gain("toy.time", predicted(3), predicted(1))
     wl.gain("toy.bytes", 1, 1)
     record = wl.summary("00").as_dict() | {"exercises": {}}
-    broken = [problem.split(":")[0] for problem in broken_promises([record])]
+    broken = [problem.split(":")[0] for problem in unmet_requirements([record])]
     assert broken == ["goal toy.bytes", "goal toy.success", "goal toy.estimate"]
 
 

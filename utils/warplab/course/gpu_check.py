@@ -20,7 +20,7 @@ from warplab.compiler.toolkit import versions
 from warplab.course.kernel_exercise import run_problem
 from warplab.course.ladder import ladder, matrices, rungs_for
 from warplab.course.language_models import MODELS, stored_model
-from warplab.course.summary import NOT_TRIED, broken_promises
+from warplab.course.summary import NOT_TRIED, unmet_requirements
 from warplab.model.timing import significant
 from warplab.runtime.backend import current, start
 from warplab.runtime.recording import Replay, record
@@ -131,7 +131,7 @@ def _ran(script: Path, summary: dict[str, Any]) -> list[str]:
     return [f"- {script.name} ran{timing}.", *goals]
 
 
-def _excuse_missing_models(summary: dict[str, Any]) -> list[str]:
+def _drop_goals_without_models(summary: dict[str, Any]) -> list[str]:
     """Takes out the goals that were not tried, if a model that they may need is not here."""
     goals = summary.get("goals", {})
     untried = [name for name, goal in goals.items() if goal["status"] == NOT_TRIED]
@@ -164,7 +164,7 @@ def _run_solutions(folder: Path, labs: Sequence[str]) -> Section:
                 problems.append(f"{script.name} did not finish.")
                 continue
             summaries.append(json.loads(Path(result.name).read_text()))
-        lines += _ran(script, summaries[-1]) + _excuse_missing_models(summaries[-1])
+        lines += _ran(script, summaries[-1]) + _drop_goals_without_models(summaries[-1])
     if not scripts:
         problems.append(f"There are no solutions in {folder}.")
     elif not current().is_emulated:
@@ -175,4 +175,4 @@ def _run_solutions(folder: Path, labs: Sequence[str]) -> Section:
             for timed in (summary["rung"] for summary in summaries if "rung" in summary)
             if timed["kind"] == "predicted" and timed["name"] in runnable
         ]
-    return lines, problems + broken_promises(summaries)
+    return lines, problems + unmet_requirements(summaries)

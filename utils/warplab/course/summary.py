@@ -87,7 +87,7 @@ def _alike(one: dict[str, Any], other: dict[str, Any]) -> bool:
     return all(one[key] == other[key] for key in ("gpu", "size", "kind"))
 
 
-def broken_promises(summaries: Sequence[dict[str, Any]]) -> list[str]:
+def unmet_requirements(summaries: Sequence[dict[str, Any]]) -> list[str]:
     """Of the solutions, in order: checks pass, goals are met, and each rung beats the last by 5%.
 
     A lab that has switched to another GPU is held against the rung below as it timed that itself.

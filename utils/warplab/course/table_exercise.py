@@ -7,9 +7,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from warplab.course.stubs import is_nothing, returns_nothing
 from warplab.course.value_exercise import TOLERANCE
-from warplab.course.verdict import Diagnosis, Evidence, Verdict, describe_exception, right_in
+from warplab.course.verdict import (
+    Diagnosis,
+    Evidence,
+    Verdict,
+    describe_exception,
+    is_nothing,
+    returns_nothing,
+    right_in,
+)
 from warplab.wording import counted
 
 Case = tuple[Any, ...]

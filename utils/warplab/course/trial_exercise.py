@@ -6,8 +6,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from warplab.course.stubs import is_nothing, returns_nothing
-from warplab.course.verdict import Diagnosis, Evidence, Verdict, describe_exception, right_in
+from warplab.course.verdict import (
+    Diagnosis,
+    Evidence,
+    Verdict,
+    describe_exception,
+    is_nothing,
+    returns_nothing,
+    right_in,
+)
 
 Assessor = Callable[[Any], str | None]
 """Given what an answer returned, says what is wrong with it, if anything."""
@@ -41,6 +48,18 @@ class TrialExercise:
             if problem:
                 return Verdict(self.name, "failed", [f"With {trial.description}:", problem])
         return Verdict(self.name, "passed", [right_in(count)])
+
+
+def each(**parts: Assessor) -> Assessor:
+    """An Assessor for an answer that returns several things, in this order."""
+
+    def assess(value: Any) -> str | None:
+        if not isinstance(value, tuple | list) or len(value) != len(parts):
+            return f"It should return {len(parts)} things: {', '.join(parts)}."
+        problems = (part(given) for part, given in zip(parts.values(), value, strict=True))
+        return next(filter(None, problems), None)
+
+    return assess
 
 
 def as_numbers(value: Any) -> np.ndarray | None:

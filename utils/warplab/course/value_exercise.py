@@ -9,13 +9,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from warplab.course.stubs import is_nothing, returns_nothing
 from warplab.course.verdict import (
     Diagnosis,
     Evidence,
     Verdict,
     describe_exception,
+    is_nothing,
     not_an_int,
+    returns_nothing,
     right_in,
 )
 

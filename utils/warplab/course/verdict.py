@@ -128,6 +128,15 @@ class Described(Exception):
         self.kind = KNOWN_EXCEPTIONS.get(name, Exception)
 
 
+def is_nothing(result: object) -> bool:
+    """What a stub gives: it ends in `pass` or in `return ...`."""
+    return result is None or result is ...
+
+
+def returns_nothing(exercise: str) -> Verdict:
+    return Verdict(exercise, "not started", ["The function returns nothing yet."])
+
+
 def right_in(cases: int) -> str:
     return {1: "Right.", 2: "Right in both cases."}.get(cases, f"Right in all {cases} cases.")
 

@@ -72,6 +72,7 @@ def judge_requirements(declared: Iterable[str], present: Mapping[str, str]) -> l
 
     cupy = next((name for name in present if CUPY_BUILD.fullmatch(name)), None)
     faults, wanted, required = [], [], list(map(Requirement, declared))
+    is_complete = True
     for requirement in required:
         name, marker = requirement.name, requirement.marker
         if cupy and CUPY_BUILD.fullmatch(name):
@@ -87,8 +88,9 @@ def judge_requirements(declared: Iterable[str], present: Mapping[str, str]) -> l
         elif not version and name != "nvidia-cuda-nvdisasm":
             faults.append(f"{name} is missing")
             wanted.append(str(requirement))
+            is_complete = False
     text = "; ".join(faults) + "."
-    if faults and on_colab() and "missing" not in text:
+    if faults and on_colab() and is_complete:
         return [Finding("note", "Packages", f"{text} Colab's own are kept, and may well work.")]
     if faults:
         return [install("WARN", "Packages", text, wanted)]

@@ -17,7 +17,7 @@ MOST_BYTES = 32 * 2**20
 MOST_ANSWERS = 16
 """Each check of an exercise has a file of its own. Further checks replace the last file."""
 MOST_NOTES, LONGEST_NOTE = 20, 1000
-_NOTES, _LAST_WORDS = "notes.json", "last-words.json"
+_NOTES, _IF_CUT_SHORT = "notes.json", "if-cut-short.json"
 
 
 class BadEvidence(ValueError):
@@ -59,7 +59,7 @@ def printable(text: str, longest: int) -> str:
 
 def notes(folder: Path) -> list[str]:
     """For the student: cells that raised, and the like. Plain text, in the student's words."""
-    return _notes_in(folder / _NOTES) + _notes_in(folder / _LAST_WORDS)[:1]
+    return _notes_in(folder / _NOTES) + _notes_in(folder / _IF_CUT_SHORT)[:1]
 
 
 def _notes_in(path: Path) -> list[str]:
@@ -79,6 +79,6 @@ def add_note(folder: Path, note: str) -> None:
 @contextmanager
 def noted_if_cut_short(folder: Path, note: str) -> Iterator[None]:
     """Written beforehand, since a process that is killed cannot say where it was."""
-    write_whole(folder / _LAST_WORDS, to_bytes({"notes": [printable(note, LONGEST_NOTE - 1)]}))
+    write_whole(folder / _IF_CUT_SHORT, to_bytes({"notes": [printable(note, LONGEST_NOTE - 1)]}))
     yield
-    (folder / _LAST_WORDS).unlink(missing_ok=True)
+    (folder / _IF_CUT_SHORT).unlink(missing_ok=True)

@@ -21,7 +21,7 @@ from warplab.views.drawing.canvas import GREY, RED
 
 
 @dataclass(frozen=True, repr=False)
-class Finding:
+class FaultSearch:
     name: str
     error: KernelError | None
 
@@ -40,7 +40,7 @@ class Finding:
 
 
 @with_current_definitions
-def find_fault(fn: Callable[..., object], *args: Any) -> Finding:
+def find_fault(fn: Callable[..., object], *args: Any) -> FaultSearch:
     """Call `fn` with `args` on the emulator, even if a GPU is in use, and return its first fault.
 
     The result's `error` is a KernelError, or None. Array arguments are copied, and do not change.
@@ -54,8 +54,8 @@ def find_fault(fn: Callable[..., object], *args: Any) -> Finding:
         try:
             fn(*(copies.get(id(x), x) for x in args))
         except KernelError as error:
-            return Finding(name, error.with_traceback(None))
-    return Finding(name, None)
+            return FaultSearch(name, error.with_traceback(None))
+    return FaultSearch(name, None)
 
 
 def _on_host(array: Any) -> np.ndarray:

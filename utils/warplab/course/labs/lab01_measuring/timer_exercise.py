@@ -13,8 +13,12 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from warplab.course.stubs import returns_nothing
-from warplab.course.verdict import Verdict, describe_exception, only_in_students_process
+from warplab.course.verdict import (
+    Verdict,
+    describe_exception,
+    only_in_students_process,
+    returns_nothing,
+)
 from warplab.errors import LaunchError
 from warplab.model.timing import format_seconds
 from warplab.numba_bridge.arrays import is_device_array

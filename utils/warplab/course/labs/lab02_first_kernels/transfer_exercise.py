@@ -11,8 +11,13 @@ from typing import Any
 import numpy as np
 from numba import cuda, float32
 
-from warplab.course.stubs import returns_nothing
-from warplab.course.verdict import Answer, Verdict, describe_exception, only_in_students_process
+from warplab.course.verdict import (
+    Answer,
+    Verdict,
+    describe_exception,
+    only_in_students_process,
+    returns_nothing,
+)
 from warplab.hardware import GPU
 from warplab.numba_bridge.arrays import emulated_address, is_device_array
 from warplab.runtime.backend import current_gpu

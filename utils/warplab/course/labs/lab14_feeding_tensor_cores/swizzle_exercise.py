@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from warplab.course.stubs import returns_nothing
-from warplab.course.verdict import Verdict, describe_exception
+from warplab.course.verdict import Verdict, describe_exception, not_an_int, returns_nothing
 
 ROWS = 32
 MATRIX_ROWS = 8
@@ -48,7 +47,8 @@ def _lost_piece(tile: list[list[Any]]) -> str | None:
         for piece, place in enumerate(places):
             opening = f"Piece {piece} of row {row}"
             if not isinstance(place, numbers.Integral):
-                return f"{opening} gets a {type(place).__name__}, and its place must be an int."
+                kind = type(place).__name__
+                return not_an_int(f"{opening} gets a {kind}, and its place must be an int.")
             if not 0 <= int(place) < len(places):
                 return f"{opening} goes to place {place}, which is outside its row."
             if (other := places.index(place)) != piece:

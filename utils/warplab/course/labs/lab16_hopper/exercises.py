@@ -11,7 +11,6 @@ import numpy as np
 from warplab.course.budgets import ON_TENSOR_CORES, Requirement, flops_per_byte
 from warplab.course.kernel_exercise import KernelExercise
 from warplab.course.problems import MANY_TILES, Formula, Problem, matmul
-from warplab.course.stubs import returns_nothing
 from warplab.course.value_exercise import ValueExercise
 from warplab.course.verdict import (
     Answer,
@@ -19,6 +18,7 @@ from warplab.course.verdict import (
     Verdict,
     describe_exception,
     not_an_int,
+    returns_nothing,
     right_in,
 )
 from warplab.errors import BarrierError, KernelError

@@ -7,12 +7,11 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from warplab.course.assessors import each
 from warplab.course.budgets import COALESCED, ON_TENSOR_CORES, Budget
 from warplab.course.goal import Goal
 from warplab.course.kernel_exercise import KernelExercise
 from warplab.course.problems import MANY_BLOCKS, MANY_TILES, TOO_LONG_TO_RUN, Formula, Problem
-from warplab.course.trial_exercise import Near, Trial, TrialExercise
+from warplab.course.trial_exercise import Near, Trial, TrialExercise, each
 from warplab.course.value_exercise import ValueExercise
 from warplab.course.verdict import Exercise, Verdict
 from warplab.course.verification import LargeProblem, verifying

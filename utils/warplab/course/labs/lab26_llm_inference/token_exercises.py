@@ -12,8 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from warplab.course.decoder import Cache, Decoder
-from warplab.course.stubs import returns_nothing
-from warplab.course.verdict import Verdict, describe_exception, only_in_students_process
+from warplab.course.verdict import (
+    Verdict,
+    describe_exception,
+    only_in_students_process,
+    returns_nothing,
+)
 
 MOST_PASSES = 2000
 

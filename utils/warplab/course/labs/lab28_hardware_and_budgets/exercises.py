@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from warplab.course.assessors import each
 from warplab.course.goal import Goal
 from warplab.course.published_runs import MLPERF
-from warplab.course.trial_exercise import Assessor, Near, Trial, TrialExercise
+from warplab.course.trial_exercise import Assessor, Near, Trial, TrialExercise, each
 from warplab.course.value_exercise import ValueExercise
 from warplab.course.verdict import Exercise
 from warplab.hardware.accelerators import CHIPS, Chip
