@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 
 import warplab as wl
-from support.drawings import words
+from support.drawings import plots
 from warplab.runtime.torch_operations import implementations, operations
 from warplab.views.shares import share_picture
 
@@ -116,4 +116,4 @@ def test_a_pytorch_without_its_table_says_so(monkeypatch):
 
 def test_each_bar_is_divided_by_its_own_total():
     picture = share_picture(pd.DataFrame({"FLOPs": [9, 1], "bytes": [5, 15]}, ["a", "b"]), "Work")
-    assert [word for word in words(picture) if "%" in word] == ["90%", "10%", "25%", "75%"]
+    assert [text.get_text() for text in plots(picture)[0].texts] == ["90%", "10%", "25%", "75%"]

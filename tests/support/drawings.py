@@ -1,16 +1,26 @@
 """Read back what an SVG picture shows."""
 
 import re
+from unittest.mock import patch
 from xml.etree import ElementTree
 
 
 def shapes(picture, tag, **attributes):
-    nodes = ElementTree.fromstring(picture.data).findall(f"{{*}}{tag}")
+    nodes = ElementTree.fromstring(picture.data).findall(f".//{{*}}{tag}")
     return [n for n in nodes if all(n.get(key) == value for key, value in attributes.items())]
 
 
 def words(picture):
     return [node.text for node in shapes(picture, "text")]
+
+
+def plots(picture):
+    """The Matplotlib axes of a chart that has not been drawn yet."""
+    from matplotlib.figure import Figure
+
+    with patch.object(Figure, "savefig", autospec=True, side_effect=Figure.savefig) as save:
+        assert picture.data
+    return [call.args[0].axes[0] for call in save.call_args_list]
 
 
 def filled_cells(picture, fill):

@@ -18,7 +18,7 @@ PYTHON = "3.13"
 PINS = Path(__file__).with_name("pins")
 # Colab's is 2.11.0+cpu. PyPI has no CPU build for x86-64, and conda-forge has no 2.11.
 CPU_TORCH = "pytorch=2.10.0=cpu_generic*"
-_COMPILE_BYTECODE = "import ipykernel.kernelapp, matplotlib.pyplot, numba, seaborn, torch._dynamo"
+_COMPILE_BYTECODE = "import ipykernel.kernelapp, matplotlib.pyplot, numba, pandas, torch._dynamo"
 _FETCHED = re.compile(r"(?:Downloading|Using cached) (\S+\.whl) \(([\d.]+) (kB|MB|GB)\)")
 
 

@@ -1,18 +1,17 @@
 """The pictures and tables that are made from a profile's counts and its prediction."""
 
 import copy
-import math
 import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from matplotlib.colors import to_hex
 
 import warplab as wl
-from support.drawings import shapes, words
+from support.drawings import plots, shapes, words
 from support.kernels import matmuls
 from warplab.views.drawing.canvas import BLUE, INK, ORANGE
-from warplab.views.profiles import times
 
 SOURCE = """extern "C" __global__ void power(const REAL* x, REAL* y, int turns) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -45,30 +44,21 @@ def with_launch(profile, **changes):
     return replace(profile, launches=[replace(profile.launches[0], **changes)])
 
 
-def read_off_the_axes(picture, x, y):
-    def value(place, ticks, axis, shift):
-        (a, low), *_, (b, high) = [
-            (float(tick.get(axis)) - shift, math.log10(float(tick.text.replace(",", ""))))
-            for tick in ticks
-        ]
-        return 10 ** (low + (float(place) - a) / (b - a) * (high - low))
-
-    across = shapes(picture, "text", **{"text-anchor": "middle", "font-size": "11"})
-    up = shapes(picture, "text", **{"text-anchor": "end"})
-    return value(x, across, "x", 0), value(y, up, "y", 0.35 * 11)
+def points_of(axes, colour):
+    [line] = [line for line in axes.lines if line.get_color() == colour]
+    return line.get_xydata().tolist()
 
 
 def test_a_kernel_stands_at_its_intensity_and_speed_under_the_roof():
     profile = power(100)
     picture, launch = wl.roofline(profile), profile.launches[0]
     flops, gpu = 2 * 100 * 1024 * 256, launch.gpu
-    dot = shapes(picture, "circle", fill=BLUE)[0]
-    assert read_off_the_axes(picture, dot.get("cx"), dot.get("cy")) == pytest.approx(
-        (flops / launch.prediction.dram_bytes, flops / launch.predicted.seconds / 1e12), rel=1e-3
+    [axes] = plots(picture)
+    assert points_of(axes, BLUE)[0] == pytest.approx(
+        (flops / launch.prediction.dram_bytes, flops / launch.predicted.seconds / 1e12)
     )
-    ridge = shapes(picture, "polyline", stroke=INK)[0].get("points").split()[-1].split(",")
-    assert read_off_the_axes(picture, *ridge) == pytest.approx(
-        (gpu.fp32_tflops * 1e3 / gpu.dram_gbps, gpu.fp32_tflops), rel=1e-3
+    assert points_of(axes, INK)[1] == pytest.approx(
+        (gpu.fp32_tflops * 1e3 / gpu.dram_gbps, gpu.fp32_tflops)
     )
     assert "measured" not in picture.data.decode()
 
@@ -81,9 +71,7 @@ def test_each_kernel_brings_the_roof_of_its_own_pipe():
 
 def test_a_measured_speed_has_its_own_mark():
     picture = wl.roofline(with_measurement(power(100), 1e-3))
-    square = shapes(picture, "rect", fill=ORANGE)[0]
-    middle = (float(square.get(axis)) + 5 for axis in "xy")
-    assert read_off_the_axes(picture, *middle)[1] == pytest.approx(0.05243, rel=1e-3)
+    assert points_of(plots(picture)[0], ORANGE)[0][1] == pytest.approx(0.05243, rel=1e-3)
     assert "0.0524 TFLOP/s measured" in picture.text
 
 
@@ -137,11 +125,13 @@ def test_parts_lie_end_to_end_and_units_start_together():
         busy={"sink": 2.002e-3, "oven": 3.003e-3, "mixer": 0},
     )
     picture = wl.time_picture(with_measurement(with_launch(profile, prediction=prediction), 5e-3))
-    bars = [r for r in shapes(picture, "rect") if r.get("fill") in (BLUE, ORANGE)]
-    spans = [(float(r.get("x")) - times.LEFT, float(r.get("width"))) for r in bars]
-    assert np.allclose(
-        np.array(spans) / times.BAR_WIDTH, [(0, 0.75), (0.75, 0.25), (0, 0.75), (0, 0.5)]
-    )
+    spans = [
+        tuple(bars.get_paths()[0].get_extents().intervalx)
+        for axes in plots(picture)
+        for bars in axes.collections
+        if to_hex(bars.get_facecolor()[0]) in (BLUE, ORANGE)
+    ]
+    assert np.allclose(spans, [(0, 0.75), (0.75, 1), (0, 0.75), (0, 0.5)])
     assert re.search(r"queue +25% +1\.0 ms", picture.text)
     assert "Not used at all: mixer." in picture.text
     assert "5.00 ms, measured on the T4" in picture.text

@@ -1,6 +1,5 @@
 """The ladder as a table and a plot."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -9,12 +8,11 @@ from warplab.hardware.instructions import TENSOR_CORES
 from warplab.model.accuracy import MEDIAN_ERROR
 from warplab.model.timing import Timing, format_seconds, origin, significant
 from warplab.runtime.timing.cublas import Reference
-from warplab.views.drawing import html
-from warplab.views.drawing.canvas import BLUE, GREY, INK, ORANGE, PAPER, RED, RULE, Picture
+from warplab.views.drawing import charts, html
+from warplab.views.drawing.canvas import BLUE, GREY, ORANGE, PAPER, RED, Picture
 
 if TYPE_CHECKING:
     import pandas as pd
-    from matplotlib.axes import Axes
 
 _TEXT_COLUMNS = ("rung", "inputs", "limited by", "clock", "when")
 
@@ -239,56 +237,44 @@ class Ladder:
         return html.card(RED if self.refusal else BLUE, *parts, *notes)
 
     def plot(self) -> Picture:
-        import seaborn as sns
-        from matplotlib.figure import Figure
-        from matplotlib.layout_engine import ConstrainedLayoutEngine
-        from matplotlib.ticker import LogLocator
-
-        speed = f"{self.kind} TFLOP/s"
-        error = f"; the model's median error is {MEDIAN_ERROR:.0%}" * (self.kind == "predicted")
-        rows = self._rows
-        timed = [row for row in rows if isinstance(row, Result)]
+        """Each rung's speed, beside the references."""
+        timed = [row for row in self._rows if isinstance(row, Result)]
         title = self.title + " (* earlier)" * any(row.timing.age for row in timed)
         # One line for each rung, with the learner's point beside the reference's.
-        lines = list(dict.fromkeys(f"{row.lab} {row.name}" for row in rows))
-        with sns.axes_style("whitegrid", {"grid.color": RULE, "text.color": INK}):
-            layout = ConstrainedLayoutEngine(w_pad=0.12, h_pad=0.08)
-            figure = Figure((7.6, 2 + 0.42 * len(lines)), facecolor=PAPER, layout=layout)
-            axes = figure.subplots()
-            # Points, because a bar's length means nothing on a logarithmic axis.
-            axes.set_xscale("log")
-            axes.set_yticks(range(len(lines)), lines)
-            axes.set_ylim(max(len(lines), 1) - 0.5, -0.5)
-            self._draw_points(axes, lines, timed)
-            for rung in self.missing:
-                axes.text(
-                    0.02, lines.index(rung.label), f"not run: {self._lack(rung)}", color=GREY,
-                    va="center", backgroundcolor=PAPER, transform=axes.get_yaxis_transform(),
-                )  # fmt: skip
-            for reference, style in zip(self.references.values(), ("--", ":"), strict=False):
-                label = f"{reference.name}: {reference.tflops:,.4g}"
-                label += " (earlier)" * bool(reference.timing and reference.timing.age)
-                axes.axvline(reference.tflops, color=GREY, linestyle=style, label=label)
-            speeds = [each.tflops for each in timed] + [r.tflops for r in self.references.values()]
-            axes.set(xlim=(min(speeds) / 6, max(speeds) * 5), title=title)
-            if max(speeds) < 10 * min(speeds):
-                axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-            axes.set_xlabel(f"{speed} (logarithmic{error})")
-            axes.xaxis.set_major_formatter("{x:g}")
-            axes.tick_params(axis="x", which="minor", labelbottom=False)
-            figure.legend(loc="outside lower center", ncols=2, frameon=False)
-            image = io.BytesIO()
-            figure.savefig(image, format="png", dpi=160)
+        lines = list(dict.fromkeys(f"{row.lab} {row.name}" for row in self._rows))
+        plot = charts.Plot(
+            lambda axes: self._draw(axes, title, lines, timed), 170 + 36 * len(lines), width=660
+        )
         rates = [f"{row.label} {_rate(row, self._digits)}" for row in timed]
         rates += [f"{rung.label} not run" for rung in self.missing]
-        return Picture(
-            image.getvalue(), "image/png", 760, f"{title}, in TFLOP/s: {', '.join(rates)}."
-        )
+        alt = f"{title}, in TFLOP/s: {', '.join(rates)}."
+        return Picture(lambda: plot.render("png", dpi=133), "image/png", 760, alt)
 
-    def _draw_points(self, axes: "Axes", lines: list[str], timed: list[Result]) -> None:
+    def _draw(self, axes: charts.Axes, title: str, lines: list[str], timed: list[Result]) -> None:
+        # Points, because a bar's length means nothing on a logarithmic axis.
+        speeds = [each.tflops for each in timed] + [r.tflops for r in self.references.values()]
+        charts.log_axis(axes, "x", speeds)
+        charts.name_rows(axes, lines)
+        axes.grid(True, axis="y")
+        self._draw_points(axes, lines, timed)
+        for rung in self.missing:
+            words, place = f"not run: {self._lack(rung)}", (0, lines.index(rung.label))
+            charts.label(
+                axes, words, place, (10, 0), xycoords=axes.get_yaxis_transform(), color=GREY
+            )
+        for reference, style in zip(self.references.values(), ("--", ":"), strict=False):
+            label = f"{reference.name}: {reference.tflops:,.4g}"
+            label += " (earlier)" * bool(reference.timing and reference.timing.age)
+            axes.axvline(reference.tflops, color=GREY, linewidth=1.5, linestyle=style, label=label)
+        error = f"; the model's median error is {MEDIAN_ERROR:.0%}" * (self.kind == "predicted")
+        axes.set(xlim=(min(speeds) / 6, max(speeds) * 5), title=title)
+        axes.set_xlabel(f"{self.kind} TFLOP/s (logarithmic{error})")
+        axes.figure.legend(loc="outside lower center", ncols=2)
+
+    def _draw_points(self, axes: charts.Axes, lines: list[str], timed: list[Result]) -> None:
         styles: dict[bool, dict[str, Any]] = {
-            False: {"label": "the course's kernel", "color": BLUE, "marker": "o", "s": 130},
-            True: {"label": "yours", "color": ORANGE, "marker": "D", "s": 45, "edgecolor": PAPER},
+            False: {"label": "the course's kernel", "color": BLUE, "marker": "o", "s": 180},
+            True: {"label": "yours", "color": ORANGE, "marker": "D", "s": 64, "edgecolor": PAPER},
         }
         for is_yours, style in styles.items():
             if chosen := [row for row in timed if row.is_yours == is_yours]:
@@ -301,9 +287,5 @@ class Ladder:
                 key=lambda row: (row.tflops, row.is_yours),
             )
             for row, side in zip(points, (-1, 1), strict=False):
-                axes.annotate(
-                    "yours " * row.is_yours + _rate(row, self._digits), (row.tflops, place),
-                    (12 * side, 0), color=INK,
-                    textcoords="offset points", ha="right" if side < 0 else "left", va="center",
-                    bbox={"fc": PAPER, "ec": "none", "pad": 1},
-                )  # fmt: skip
+                words = "yours " * row.is_yours + _rate(row, self._digits)
+                charts.label(axes, words, (row.tflops, place), (14 * side, 0))

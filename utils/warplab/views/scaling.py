@@ -1,13 +1,10 @@
 """How a time changes with a size, on logarithmic axes."""
 
-import math
 from collections.abc import Mapping
 
 from warplab.model.timing import Timing, format_seconds
-from warplab.views.drawing.canvas import BLUE, GREY, INK, WIDTH, Canvas, Picture
-
-LEFT, RIGHT, HEIGHT, INSET = 90, WIDTH - 30, 240, 40
-LABEL_WIDTH = 72
+from warplab.views.drawing import charts
+from warplab.views.drawing.canvas import BLUE, Picture
 
 
 def scaling_picture(timings: Mapping[int, Timing], unit: str = "elements") -> Picture:
@@ -22,30 +19,17 @@ def scaling_picture(timings: Mapping[int, Timing], unit: str = "elements") -> Pi
 
     omission = max(timing.omission for timing in timings.values())
     title = f"Time against {unit}{omission}, {origins.pop()}"
-    canvas, sizes = Canvas(), sorted(timings)
-    top = canvas.heading(title, "Both axes are logarithmic: equal steps are equal factors.") + 8
-    powers = [math.log10(timings[size].seconds) for size in sizes]
-    low, high = math.floor(min(powers)), math.floor(max(powers)) + 1
+    timings = {size: timings[size] for size in sorted(timings)}
 
-    def height(power: float) -> float:
-        return top + HEIGHT * (high - power) / (high - low)
+    def draw(axes: charts.Axes) -> None:
+        seconds = [timing.seconds for timing in timings.values()]
+        axes.plot(list(timings), seconds, "o-", color=BLUE)
+        charts.log_axis(axes, "y", seconds)
+        axes.yaxis.set_major_formatter(lambda tick, _: format_seconds(tick, 1))
+        axes.set_ylabel("time")
+        for size in charts.count_axis(axes, list(timings), unit):
+            charts.label(axes, timings[size].duration, (size, timings[size].seconds), (0, 19))
 
-    for power in range(low, high + 1):
-        canvas.line([(LEFT, height(power)), (RIGHT, height(power))])
-        canvas.text(LEFT - 8, height(power), format_seconds(10.0**power, 1), 12, GREY, "end")
-    scale = (RIGHT - LEFT - 2 * INSET) / math.log(sizes[-1] / sizes[0])
-    points = [
-        (LEFT + INSET + scale * math.log(size / sizes[0]), height(power))
-        for size, power in zip(sizes, powers, strict=True)
-    ]
-    canvas.line(points, BLUE, 2)
-    labelled = -math.inf
-    for size, (x, y) in zip(sizes, points, strict=True):
-        canvas.dot(x, y, 5, BLUE)
-        if x - labelled >= LABEL_WIDTH:
-            labelled = x
-            canvas.label(x, y - 17, timings[size].duration, anchor="middle")
-            canvas.text(x, top + HEIGHT + 16, f"{size:,}", 12, GREY, "middle")
-    canvas.text((LEFT + RIGHT) / 2, top + HEIGHT + 38, unit, 12, INK, "middle")
-    rows = (f"{size:>12,}  {timings[size].duration}" for size in sizes)
-    return canvas.finish(top + HEIGHT + 54, title, "\n".join(rows))
+    text = "\n".join(f"{size:>12,}  {timing.duration}" for size, timing in timings.items())
+    subtitle = "Both axes are logarithmic: equal steps are equal factors."
+    return charts.chart(title, charts.Plot(draw, 320), subtitle=subtitle, text=text)

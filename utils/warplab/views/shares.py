@@ -2,17 +2,15 @@
 
 from typing import TYPE_CHECKING
 
+from warplab.views.drawing import charts
 from warplab.views.drawing.canvas import (
     BLUE,
     GREY,
-    INK,
     ORANGE,
     PALE_GREEN,
     PALE_GREY,
     PALE_ORANGE,
-    PAPER,
     SKY,
-    Canvas,
     Picture,
 )
 from warplab.wording import percent
@@ -21,25 +19,26 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _COLOURS = (BLUE, ORANGE, SKY, PALE_GREEN, PALE_GREY, PALE_ORANGE)
-_LEFT, _LENGTH, _ROW, _LABEL = 250, 610, 36, 34
 
 
 def share_picture(table: "pd.DataFrame", title: str) -> Picture:
     """A bar for each column, divided among the rows."""
     if not 0 < len(table) <= len(_COLOURS):
         raise ValueError(f"A bar has 1 to {len(_COLOURS)} parts, and there are {len(table)} rows.")
-    canvas, lines = Canvas(), []
-    y = canvas.heading(title)
-    for quantity, amounts in table.items():
-        shares, x = amounts / (amounts.sum() or 1), float(_LEFT)
-        canvas.text(_LEFT - 10, y + 14, quantity, anchor="end")
-        for colour, share in zip(_COLOURS, shares, strict=False):
-            canvas.box(x, y, width := share * _LENGTH, 28, colour, GREY, 0.5)
-            if width >= _LABEL:
-                ink = PAPER if colour == BLUE else INK
-                canvas.text(x + width / 2, y + 14, percent(share), 12, ink, "middle")
-            x += width
-        lines.append(f"{quantity}: " + ", ".join(f"{p} {percent(s)}" for p, s in shares.items()))
-        y += _ROW
-    canvas.legend(_LEFT, y + 12, list(zip(_COLOURS, map(str, table.index), strict=False)))
-    return canvas.finish(y + 32, title, "\n".join(lines))
+    shares = table / table.sum().replace(0, 1)
+
+    def draw(axes: charts.Axes) -> None:
+        axes.set(xlim=(0, 1), xlabel="share of the total")
+        axes.xaxis.set_major_formatter("{x:.0%}")
+        charts.name_rows(axes, shares.columns)
+        for row, (_, parts) in enumerate(shares.items()):
+            for fill, share, end in zip(_COLOURS, parts, parts.cumsum(), strict=False):
+                words = percent(share) if share >= 0.04 else ""
+                charts.bars(axes, row, [(end - share, share, words)], fill, GREY)
+        charts.legend(axes, zip(_COLOURS, shares.index, strict=False))
+
+    text = "\n".join(
+        f"{quantity}: " + ", ".join(f"{part} {percent(share)}" for part, share in parts.items())
+        for quantity, parts in shares.items()
+    )
+    return charts.chart(title, charts.Plot(draw, 36 * len(shares.columns) + 90), text=text)

@@ -1,28 +1,16 @@
 """A predicted timeline: a row for each of the GPU's engines, and a row for each stream."""
 
-import math
 from collections.abc import Sequence
 
 from warplab.display import as_html, as_text
-from warplab.model.timing import format_seconds
 from warplab.runtime.device.clock import SMS, TO_DEVICE, TO_HOST, Span
 from warplab.runtime.timeline import Timeline
-from warplab.views.drawing.canvas import (
-    BLUE,
-    GREEN,
-    GREY,
-    INK,
-    ORANGE,
-    PAPER,
-    WIDTH,
-    Canvas,
-    Picture,
-)
+from warplab.views.drawing import charts
+from warplab.views.drawing.canvas import BLUE, GREEN, GREY, ORANGE, Picture
 from warplab.wording import counted, percent
 
-LEFT, RIGHT, ROW, LETTERS = 160, WIDTH - 84, 26, 60
-MOST_STREAMS = 8
-STYLES = {TO_DEVICE: (ORANGE, INK), SMS: (BLUE, PAPER), TO_HOST: (GREEN, PAPER)}
+LETTERS, MOST_STREAMS = 60, 8
+FILLS = {TO_DEVICE: ORANGE, SMS: BLUE, TO_HOST: GREEN}
 
 
 def timeline_picture(timeline: Timeline, seconds: float | None = None) -> Picture:
@@ -32,46 +20,32 @@ def timeline_picture(timeline: Timeline, seconds: float | None = None) -> Pictur
     timing, spans = timeline.predicted, timeline.spans
     length = max(seconds or 0, timing.seconds)
     title = f"Timeline, predicted for the {timing.gpu}: {timing.duration}{timing.omission}"
-    canvas = Canvas()
-    top = canvas.heading(title, "The same work twice: by engine, and then by stream.") + 6
 
     streams = list(dict.fromkeys(span.stream for span in spans if span.stream))
     names = {0: "default stream"} | {s: f"stream {n}" for n, s in enumerate(streams, 1)}
-    rows = {engine: [s for s in spans if s.engine == engine] for engine in STYLES}
+    rows = {engine: [s for s in spans if s.engine == engine] for engine in FILLS}
     for stream in list(dict.fromkeys(span.stream for span in spans))[:MOST_STREAMS]:
         rows[names[stream]] = [span for span in spans if span.stream == stream]
-    bottom = top + ROW * len(rows) + 14
-    _axis(canvas, top, bottom, length)
+    busy = {e: f"{percent(timeline.busy_seconds(e) / timing.seconds)} busy" for e in FILLS}
 
-    lines = []
-    for number, (name, row) in enumerate(rows.items()):
-        y = top + ROW * number + 14 * (name not in STYLES)
-        canvas.text(LEFT - 10, y + ROW / 2, name, 12, INK, "end")
-        for span in row:
-            fill, ink = STYLES[span.engine]
-            x, width = (
-                (RIGHT - LEFT) * part / length for part in (span.start, span.end - span.start)
-            )
-            canvas.box(LEFT + x, y + 3, max(width, 1), ROW - 6, fill, PAPER, min(1, width / 6))
-            if width > 7 * len(span.name) + 6:
-                canvas.text(LEFT + x + width / 2, y + ROW / 2, span.name, 11, ink, "middle")
-        if name in STYLES:
-            share = f"{percent(timeline.busy_seconds(name) / timing.seconds)} busy"
-            canvas.text(RIGHT + 8, y + ROW / 2, share, 12, GREY)
-            lines.append(f"{name:>20} |{_as_letters(row, length)}| {share}")
+    def draw(axes: charts.Axes) -> None:
+        charts.time_axis(axes, length, "predicted time")
+        charts.name_rows(axes, rows, busy.values())
+        axes.axhline(len(FILLS) - 0.5, color=GREY, linewidth=1)
+        for number, row in enumerate(rows.values()):
+            for engine, fill in FILLS.items():
+                its = [(s.start, s.end - s.start, s.name) for s in row if s.engine == engine]
+                charts.bars(axes, number, its, fill)
+
+    lines = (f"{name:>20} |{_as_letters(rows[name], length)}| {busy[name]}" for name in FILLS)
     hidden = len({span.stream for span in spans}) - MOST_STREAMS
-    notes = [f"The rows of {counted(hidden, 'more stream')} are left out."] * (hidden > 0)
-    return canvas.finish(bottom + 36, title, "\n".join(lines), notes)
-
-
-def _axis(canvas: Canvas, top: float, bottom: float, length: float) -> None:
-    power = 10.0 ** math.floor(math.log10(length / 8))
-    step = next(power * n for n in (1, 2, 5, 10) if length / (power * n) <= 8)
-    for number in range(int(length / step) + 1):
-        x = LEFT + (RIGHT - LEFT) * number * step / length
-        canvas.line([(x, top), (x, bottom)])
-        label = format_seconds(number * step, 2) if number else "0"
-        canvas.text(x, bottom + 12, label, 12, GREY, "middle")
+    return charts.chart(
+        title,
+        charts.Plot(draw, 29 * len(rows) + 52, margins=(160, 46, 90, 6)),
+        subtitle="The same work twice: by engine, and then by stream.",
+        text="\n".join(lines),
+        notes=[f"The rows of {counted(hidden, 'more stream')} are left out."] * (hidden > 0),
+    )
 
 
 def _as_letters(row: Sequence[Span], length: float) -> str:

@@ -13,7 +13,8 @@ from warplab.classroom.reports.grades import Grade, number
 from warplab.classroom.reports.pages import listed
 from warplab.course.verdict import Status
 from warplab.model.timing import format_seconds
-from warplab.views.drawing.canvas import BLUE, GREY, WIDTH, Canvas, Picture
+from warplab.views.drawing import charts
+from warplab.views.drawing.canvas import BLUE, Picture
 from warplab.views.drawing.html import Html, page_table, tag
 from warplab.wording import counted
 
@@ -71,17 +72,16 @@ def histogram(scores: Sequence[float], max_score: float) -> Picture:
     """In tenths of the maximum. Full marks, and anything beyond, have a bar of their own."""
     counts = Counter(min(_BINS, int(round(_BINS * score / max_score, 6))) for score in scores)
     labels = [f"{10 * n}–{10 * n + 9}%" for n in range(_BINS)] + ["100%"]
-    canvas, floor, step = Canvas(), 170, (WIDTH - 40) / len(labels)
-    for place, label in enumerate(labels):
-        left, height = 20 + place * step, 135 * counts[place] / max(counts.values())
-        canvas.box(left + 4, floor - height, step - 8, height, BLUE)
-        canvas.text(left + step / 2, floor - height - 10, counts[place], 13, anchor="middle")
-        canvas.text(left + step / 2, floor + 14, label, 12, GREY, "middle")
-    canvas.line([(20, floor), (WIDTH - 20, floor)])
     axis = f"Students by their share of the {number(max_score)} points"
-    canvas.text(WIDTH / 2, floor + 38, axis, 13, anchor="middle")
+
+    def draw(axes: charts.Axes) -> None:
+        heights = [counts[place] for place in range(len(labels))]
+        axes.bar_label(axes.bar(labels, heights, color=BLUE), padding=3)
+        axes.set(xlabel=axis, yticks=[], xmargin=0.01, ymargin=0.15)
+        axes.grid(False)
+
     bars = ", ".join(f"{counts[n]} at {label}" for n, label in enumerate(labels) if counts[n])
-    return canvas.picture(WIDTH, floor + 54, f"{axis}: {bars}.")
+    return charts.chart("", charts.Plot(draw, 210), alt=f"{axis}: {bars}.")
 
 
 def _distribution(assignment: Assignment, grades: Sequence[Grade]) -> Iterator[Html]:

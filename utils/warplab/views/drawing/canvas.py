@@ -4,8 +4,9 @@ import base64
 import mimetypes
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from html import escape
 from itertools import groupby
 from pathlib import Path
@@ -20,29 +21,47 @@ BLUE, SKY, ORANGE, GREEN, RED = "#0072b2", "#bfe0f5", "#e69f00", "#007a59", "#b8
 PALE_ORANGE, PALE_GREEN = "#fbe3b3", "#bfe8da"
 INK, GREY, RULE, PAPER = "#1c2128", "#59636e", "#c9d1d9", "#ffffff"
 SANS, MONO = "system-ui, 'DejaVu Sans', sans-serif", "ui-monospace, 'DejaVu Sans Mono', monospace"
-PALE_GREY, HATCHED = "#e2e7ec", "url(#hatch)"
+PALE_GREY, HATCHED, HATCH_LINES = "#e2e7ec", "url(#hatch)", "#aab4be"
 WIDTH, MARGIN = 890, 16
 LETTER_WIDTH = {SANS: 0.56, MONO: 0.61}
 """As a share of the font's size, for the widest font that is likely to be used."""
 
 _HATCH = (
     '<defs><pattern id="hatch" width="6" height="6" patternUnits="userSpaceOnUse">'
-    f'<path d="M0 0h6v6H0z" fill="{PAPER}"/><path d="M0 6L6 0" stroke="#aab4be"/></pattern></defs>'
+    f'<path d="M0 0h6v6H0z" fill="{PAPER}"/><path d="M0 6L6 0" stroke="{HATCH_LINES}"/>'
+    "</pattern></defs>"
 )
 
 
+def _printable(text: str) -> str:
+    return re.sub(r"[\x00-\x1f]", " ", text)
+
+
 def _xml(words: object) -> str:
-    return escape(re.sub(r"[\x00-\x1f]", " ", str(words)))
+    return escape(_printable(str(words)))
+
+
+def all_text(text: str, notes: Sequence[str]) -> str:
+    return "\n".join(filter(None, [text, *notes]))
 
 
 @dataclass(frozen=True, repr=False)
 class Picture:
-    data: bytes
+    source: bytes | Callable[[], bytes]
+    """The image, or a function that draws it when it is first needed."""
     mime: str
     width: int
     alt: str
     text: str = ""
     """What a terminal shows after the alt text."""
+
+    @cached_property
+    def data(self) -> bytes:
+        return self.source() if callable(self.source) else self.source
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # A function that draws cannot be pickled.
+        return Picture, (self.data, self.mime, self.width, self.alt, self.text)
 
     def __repr__(self) -> str:
         return f"{self.alt}\n{self.text}".rstrip()
@@ -116,13 +135,12 @@ class Canvas:
             f"{_xml(words)}</text>"
         )
 
-    def label(
-        self, x: float, y: float, words: object, size: float = 12, anchor: str = "start"
-    ) -> None:
-        """Text in a plot, with a rim of paper so that a line behind it does not strike it out."""
-        self._shapes.append(f'<g stroke="{PAPER}" stroke-width="4" paint-order="stroke">')
-        self.text(x, y, words, size, anchor=anchor)
-        self._shapes.append("</g>")
+    def embed(self, y: float, shapes: str) -> None:
+        """Shapes that are already SVG, moved down to `y`."""
+        self._shapes.append(
+            f'<g transform="translate(0 {y:g})" stroke-linejoin="round"'
+            f' xmlns:xlink="http://www.w3.org/1999/xlink">{_printable(shapes)}</g>'
+        )
 
     def paragraph(self, y: float, words: str, size: float = 12, colour: str = INK) -> float:
         """Text across the whole picture. Gives the middle of the line after it."""
@@ -137,6 +155,12 @@ class Canvas:
         """Gives the height at which the drawing can start."""
         y = self.paragraph(22, title, 15)
         return self.paragraph(y + 2, subtitle, 12, GREY) + 4
+
+    def notes(self, y: float, notes: Sequence[str]) -> float:
+        """Gives the height of a picture that ends with them."""
+        for note in notes:
+            y = self.paragraph(y, note) + 3
+        return y + 2
 
     def line(
         self,
@@ -202,6 +226,4 @@ class Canvas:
 
     def finish(self, y: float, title: str, text: str, notes: Sequence[str] = ()) -> Picture:
         """A picture of the full width, with `notes` beneath the drawing, which ends at `y`."""
-        for note in notes:
-            y = self.paragraph(y, note) + 3
-        return self.picture(WIDTH, y + 2, title + ".", "\n".join(filter(None, [text, *notes])))
+        return self.picture(WIDTH, self.notes(y, notes), title + ".", all_text(text, notes))

@@ -1,14 +1,23 @@
 """Where a launch's predicted time goes, and how busy each unit is meanwhile."""
 
-from warplab.model.timing import format_seconds
-from warplab.runtime.device.emulation import LaunchProfile
-from warplab.runtime.timing.profiling import Profile
-from warplab.views.drawing.canvas import BLUE, GREY, MARGIN, ORANGE, PALE_GREY, Canvas, Picture
-from warplab.views.profiles.selection import launch_name, listed, longest
-from warplab.wording import counted, percent, shortened
+from typing import NamedTuple
 
-LEFT, BAR_WIDTH, ROW_HEIGHT = 230, 520, 22
+from warplab.model.timing import format_seconds
+from warplab.runtime.timing.profiling import Profile
+from warplab.views.drawing import charts
+from warplab.views.drawing.canvas import BLUE, GREY, INK, ORANGE, PALE_GREY, Picture
+from warplab.views.profiles.selection import launch_name, listed, longest
+from warplab.wording import counted, percent
+
 NANOSECOND = 1e-9
+
+
+class _Row(NamedTuple):
+    name: str
+    start: float
+    share: float
+    duration: str
+    fill: str
 
 
 def measured_notes(profile: Profile) -> list[str]:
@@ -24,33 +33,25 @@ def time_picture(profile: Profile, *, launch: int | str | None = None) -> Pictur
     chosen = longest(profile, launch)
     timing = chosen.predicted
     title = f"{launch_name(profile, chosen)}: {timing!r}"
-    canvas, text = Canvas(), list[str]()
-    y = canvas.heading(title) + 4
-
     parts = {name: s for name, s in chosen.prediction.parts.items() if s >= NANOSECOND}
     busy = {name: seconds for name, seconds in chosen.busy.items() if seconds > 0}
     busy = dict(sorted(busy.items(), key=lambda item: -item[1]))
+    busiest = max(chosen.busy, key=chosen.busy.__getitem__)
+    plots, text = [], []
     for heading, amounts in (
         ("Where the time goes. These add up.", parts),
         ("How long each unit is busy. They work at the same time, so these overlap.", busy),
     ):
-        canvas.text(MARGIN, y, heading, 13)
         text.append(heading)
-        y, start = y + 14, 0.0
+        rows, start = [], 0.0
         for name, seconds in amounts.items():
-            share, duration = seconds / timing.seconds, format_seconds(seconds, 2)
-            duration = duration if seconds >= NANOSECOND else "<1 ns"
-            _draw_bar(canvas, y, chosen, name, start, share)
-            canvas.text(LEFT + BAR_WIDTH + 44, y + 8, percent(share), 12, anchor="end")
-            canvas.text(LEFT + BAR_WIDTH + 124, y + 8, duration, 12, GREY, "end")
+            share = seconds / timing.seconds
+            duration = format_seconds(seconds, 2) if seconds >= NANOSECOND else "<1 ns"
+            rows.append(_Row(name, start, share, duration, ORANGE if name == busiest else BLUE))
             bar = " " * round(30 * start) + "#" * round(30 * min(1, share))
             text.append(f"  {name:<33}{percent(share):>5}{duration:>12}  {bar}".rstrip())
             start += share if amounts is parts else 0
-            y += ROW_HEIGHT
-        y += 18
-    for share in (0, 0.25, 0.5, 0.75, 1):
-        canvas.text(LEFT + share * BAR_WIDTH, y - 14, percent(share), 11, GREY, "middle")
-    canvas.text(LEFT + BAR_WIDTH / 2, y + 2, "share of the predicted time", 11, GREY, "middle")
+        plots.append(_plot(heading, rows, has_scale=amounts is busy))
 
     notes = measured_notes(profile)
     if profile.left_out:
@@ -61,15 +62,22 @@ def time_picture(profile: Profile, *, launch: int | str | None = None) -> Pictur
         share = timing.seconds / profile.predicted.seconds
         rest = counted(others, "other")
         notes.append(f"This launch has {percent(share)} of the predicted time, beside {rest}.")
-    return canvas.finish(y + 26, title, "\n".join(text), notes)
+    return charts.chart(title, *plots, text="\n".join(text), notes=notes)
 
 
-def _draw_bar(
-    canvas: Canvas, y: float, launch: LaunchProfile, name: str, start: float, share: float
-) -> None:
-    is_busiest = name == max(launch.busy, key=launch.busy.__getitem__)
-    canvas.text(LEFT - 10, y + 8, shortened(name, 32), 12, anchor="end")
-    canvas.box(LEFT, y, BAR_WIDTH, 16, PALE_GREY)
-    wide = max(1, min(1, share) * BAR_WIDTH)
-    left = min(start * BAR_WIDTH, BAR_WIDTH - wide)
-    canvas.box(LEFT + left, y, wide, 16, ORANGE if is_busiest else BLUE)
+def _plot(heading: str, rows: list[_Row], has_scale: bool) -> charts.Plot:
+    def draw(axes: charts.Axes) -> None:
+        axes.set_title(heading, loc="left")
+        axes.set(xlim=(0, 1), xlabel="share of the predicted time" * has_scale)
+        axes.xaxis.set_major_formatter("{x:.0%}")
+        axes.tick_params(bottom=has_scale, labelbottom=has_scale)
+        charts.name_rows(axes, (row.name for row in rows))
+        for number, (_, start, share, duration, fill) in enumerate(rows):
+            length = min(1, max(share, 0.002))
+            charts.bars(axes, number, [(0, 1, "")], PALE_GREY)
+            charts.bars(axes, number, [(min(start, 1 - length), length, "")], fill)
+            for words, right, ink in ((percent(share), 46, INK), (duration, 116, GREY)):
+                charts.label(axes, words, (1, number), (right, 0), ha="right", color=ink)
+
+    bottom = 46 if has_scale else 6
+    return charts.Plot(draw, 23 * max(1, len(rows)) + bottom + 30, margins=(230, bottom, 136, 30))

@@ -3,29 +3,31 @@
 from collections.abc import Mapping
 
 from warplab.model.timing import format_seconds
-from warplab.views.drawing.canvas import BLUE, GREY, HATCHED, MARGIN, ORANGE, Canvas, Picture
+from warplab.views.drawing import charts
+from warplab.views.drawing.canvas import BLUE, GREY, HATCHED, ORANGE, Picture
 
 PRODUCTS, OTHERS, LAUNCHES = "products with weights", "other kernels", "starting launches"
 _FILLS = {PRODUCTS: BLUE, OTHERS: ORANGE, LAUNCHES: HATCHED}
-_LEFT, _LONGEST, _ROW = 150, 600, 32
 
 
 def token_times_picture(engines: Mapping[str, Mapping[str, float]], gpu: str) -> Picture:
     """`engines` has the seconds of each part. Speeds are relative to the first."""
-    canvas, title = Canvas(), f"The time of one token, predicted for the {gpu}"
-    y = canvas.heading(title) + 6
-    totals = [sum(parts.values()) for parts in engines.values()]
-    scale, lines = _LONGEST / max(totals), []
-    for (name, parts), seconds in zip(engines.items(), totals, strict=True):
-        canvas.text(_LEFT - 10, y, name, anchor="end")
-        x: float = _LEFT
-        for part, fill in _FILLS.items():
-            canvas.box(x, y - 11, parts[part] * scale, 22, fill, GREY, 0.5)
-            x += parts[part] * scale
-        result = f"{format_seconds(seconds, 2)}, {totals[0] / seconds:.1f}×"
-        canvas.text(x + 8, y, result)
+    times = {name: [parts[part] for part in _FILLS] for name, parts in engines.items()}
+    totals = [sum(parts) for parts in times.values()]
+    results = [f"{format_seconds(total, 2)}, {totals[0] / total:.1f}×" for total in totals]
+
+    def draw(axes: charts.Axes) -> None:
+        charts.time_axis(axes, max(totals), "predicted time")
+        charts.name_rows(axes, times)
+        for row, parts in enumerate(times.values()):
+            for number, fill in enumerate(_FILLS.values()):
+                charts.bars(axes, row, [(sum(parts[:number]), parts[number], "")], fill, GREY)
+            charts.label(axes, results[row], (totals[row], row), (8, 0))
+        charts.legend(axes, zip(_FILLS.values(), _FILLS, strict=True))
+
+    lines = []
+    for (name, parts), result in zip(engines.items(), results, strict=True):
         split = ", ".join(f"{part} {format_seconds(parts[part], 2)}" for part in _FILLS)
         lines.append(f"{name}: {result} ({split})")
-        y += _ROW
-    canvas.legend(MARGIN, y + 2, [(fill, part) for part, fill in _FILLS.items()])
-    return canvas.finish(y + 22, title, "\n".join(lines))
+    title = f"The time of one token, predicted for the {gpu}"
+    return charts.chart(title, charts.Plot(draw, 32 * len(times) + 84), text="\n".join(lines))
