@@ -16,6 +16,7 @@ from warplab.model.constants import Fitted
 from warplab.model.demand import Demand
 from warplab.model.prediction import seconds_of
 
+MEDIAN_TARGET, WORST_TARGET = 0.2, 2
 DISTINCT = 1.15
 """Two published times this far apart must be predicted in the right order."""
 FIRST_GUESS = Fitted(overlap=3, partial_sector_cycles=3, watts_per_sm=5, burst_seconds=0.02)
@@ -110,3 +111,15 @@ def distinct_pairs(scores: Sequence[Score]) -> list[tuple[Score, Score]]:
 
 def misordered(scores: Sequence[Score]) -> list[tuple[Score, Score]]:
     return [(slow, fast) for slow, fast in distinct_pairs(scores) if slow.seconds <= fast.seconds]
+
+
+def missed_targets(scores: Sequence[Score]) -> list[str]:
+    missed = []
+    if (median := median_error(scores)) > MEDIAN_TARGET:
+        missed.append(f"The median error is {median:.0%}, and not {MEDIAN_TARGET:.0%} or less.")
+    if (worst := worst_factor(scores)) > WORST_TARGET:
+        missed.append(f"A row is wrong by a factor of {worst:.2f}, and not {WORST_TARGET} or less.")
+    for slow, fast in misordered(scores):
+        steps = f"{slow.case.row.step} and {fast.case.row.step}"
+        missed.append(f"In {slow.case.ladder.name}, {steps} are in the wrong order.")
+    return missed

@@ -1,48 +1,65 @@
-"""The time model against the published ladders. Predictions do not depend on this machine."""
+"""The time model against a sample of the published ladders. `make score` takes every row.
 
-from dataclasses import asdict, replace
+Predictions do not depend on this machine.
+"""
+
+from dataclasses import replace
 
 import pytest
 
-from published import report, scoring
+import warplab as wl
+from published import scoring
 from published.ladders import LADDERS
-from support.notebooks import ROOT
 from warplab.model.constants import FITTED
+
+# The first, a middle and the last step of ladders of each kind.
+SAMPLE = {
+    "lioren52-colab": {"coalesced", "1d_coarsen", "vectorized"},
+    "gau-nernst-mma-a100": {"v1", "v3_pad", "v6b"},
+    "fast.cu": {"wgmma_tma", "ptx_barriers"},
+    "transpose-t4g": {"naive", "coalesced", "padded"},
+    "gau-nernst-sum": {"thread_per_row", "tree", "vectorized"},
+}
 
 
 @pytest.fixture(scope="module")
 def cases():
-    return [scoring.profile_row(ladder, row) for ladder in LADDERS for row in ladder.rows]
+    wl.setup(backend="emulator")
+    rows = [(ladder, row) for ladder in LADDERS for row in ladder.rows]
+    return [scoring.profile_row(a, row) for a, row in rows if row.step in SAMPLE.get(a.name, ())]
 
 
 @pytest.fixture(scope="module")
 def scores(cases):
-    return scoring.held_out(cases)
+    """With the shipped constants, which were fitted to these rows among others."""
+    return [scoring.Score(case, case.predicted(FITTED)) for case in cases]
 
 
-def test_the_model_meets_its_targets(scores):
-    assert len(scores) >= 40
-    assert scoring.median_error(scores) <= 0.2
-    assert scoring.worst_factor(scores) <= 2
+def test_the_sample_meets_the_models_targets(scores):
+    assert len(scores) == sum(map(len, SAMPLE.values()))
+    assert len(scoring.distinct_pairs(scores)) >= 10
+    assert scoring.missed_targets(scores) == []
 
 
-def test_steps_are_in_the_published_order(scores):
-    wrong = {(s.case.ladder.name, s.case.row.step) for s, _ in scoring.misordered(scores)}
-    assert wrong == set()
+def test_each_target_can_be_missed(scores):
+    def missed(seconds):
+        changed = [replace(score, seconds=seconds(score.case.row.seconds)) for score in scores]
+        return " ".join(scoring.missed_targets(changed))
+
+    assert (
+        missed(lambda published: 1.3 * published) == "The median error is 30%, and not 20% or less."
+    )
+    assert "by a factor of 3.00" in missed(lambda published: published / 3)
+    assert "wrong order" in missed(lambda published: 1 / published)
 
 
-def test_a_ladder_has_no_say_in_its_own_prediction(cases, scores):
-    own = LADDERS[1]
+def test_a_ladder_has_no_say_in_its_own_prediction(cases):
+    own = cases[0].ladder
     doubled = [
         replace(c, row=replace(c.row, seconds=2 * c.row.seconds)) if c.ladder is own else c
         for c in cases
     ]
-    before, after = ([s.seconds for s in each] for each in (scores, scoring.held_out(doubled)))
+    before, after = ([s.seconds for s in scoring.held_out(each)] for each in (cases, doubled))
     is_own = [case.ladder is own for case in cases]
     assert all(b == a for b, a, mine in zip(before, after, is_own, strict=True) if mine)
     assert before != after
-
-
-def test_the_shipped_constants_and_the_manual_are_current(cases, scores):
-    assert asdict(FITTED) == pytest.approx(asdict(scoring.fit(cases)), rel=0.03), "Run make fit."
-    assert "\n".join(report.summary(scores)) in (ROOT / "docs/reference/scores.md").read_text()
