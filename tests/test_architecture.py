@@ -3,19 +3,35 @@ import re
 import subprocess
 import sys
 import tomllib
+from collections import Counter
 from functools import cache
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
+import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "utils/warplab"
-# The first column of the manual's table, so that the table is the rule.
-_TABLE = (ROOT / "docs/architecture.md").read_text("utf-8").partition("\n## ")[0]
-LAYERS = re.findall(r"`(\w+)`", " ".join(re.findall(r"(?m)^\|([^|]*)", _TABLE)))
+PAGE = (ROOT / "docs/architecture.md").read_text("utf-8")
+
+
+def rows_under(heading):
+    """The names in the first column of each row of the manual's table, which is thus the rule."""
+    section = PAGE.partition(f"{heading}\n")[2].partition("\n#")[0]
+    return [re.findall(r"`(\w+)`", cell) for cell in re.findall(r"(?m)^\|([^|]*)", section)]
+
+
+LAYERS = [name for row in rows_under(PAGE.splitlines()[0]) for name in row]
+MOST_FILES = 22
+# Users import the modules of `course` by path. The others have a file or two for each lab.
+LARGE_FOLDERS = {
+    "utils/warplab/course",
+    "utils/warplab/answers",
+    "tests/labs",
+}
 
 # Where the name that is imported is not the distribution's.
 DISTRIBUTIONS = {
@@ -79,6 +95,27 @@ def test_imports_go_one_way():
     for position, part in enumerate(LAYERS):
         assert parts_used_by(part) <= set(LAYERS[: position + 1]), part
     assert "compiler" not in parts_used_by("emulator")
+
+
+@pytest.mark.parametrize("part", ["emulator", "runtime", "course"])
+def test_within_a_part_each_row_imports_only_from_itself_and_those_above(part):
+    rows = {name: number for number, row in enumerate(rows_under(f"### {part}")) for name in row}
+    paths = (path.relative_to(PACKAGE / part) for path in PACKAGE.glob(f"{part}/**/*.py"))
+    present = {path.parts[0].removesuffix(".py") for path in paths} - {"__init__"}
+    assert present == set(rows), f"docs/architecture.md must list each folder and module of {part}."
+    from_below = [
+        f"{part}/{name} imports {used}"
+        for name, number in rows.items()
+        for used in imports(f"{part}/{name}")
+        if used.startswith(f"warplab.{part}.") and rows.get(used.split(".")[2], 0) > number
+    ]
+    assert from_below == []
+
+
+def test_a_folder_has_about_twenty_files_at_most():
+    paths = (p for top in ("utils", "tests", "tools") for p in ROOT.glob(f"{top}/**/*.py"))
+    sizes = Counter(path.parent.relative_to(ROOT).as_posix() for path in paths)
+    assert {folder for folder, size in sizes.items() if size > MOST_FILES} <= LARGE_FOLDERS
 
 
 def test_no_modules_import_each_other():
