@@ -5,6 +5,7 @@ import pytest
 
 import warplab as wl
 from warplab.classroom.sandbox.bubblewrap import find_isolation
+from warplab.course.catalogue import COURSE, use_catalogue
 from warplab.runtime.backend import current, start
 
 # These start notebooks, a browser, pip, a sandbox or other processes, or compile many kernels.
@@ -51,6 +52,12 @@ def emulated_t4(capsys, monkeypatch):
     monkeypatch.delenv("WARPLAB_BACKEND", raising=False)
     wl.setup(gpu="T4", backend="emulator")
     capsys.readouterr()
+
+
+@pytest.fixture(autouse=True)
+def course_catalogue():
+    """A handout's cells put their own in its place."""
+    use_catalogue(COURSE)
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -11,7 +11,7 @@ from mutants.programs import SOLUTIONS, programs_of
 from mutants.sizes import ONE_SIZE, larger_problems
 from mutants.slips import KINDS, shuffled_slips, slips_in
 from mutants.trials import CAUGHT, HARMLESS, NO_MUTANT, SURVIVED, try_slip
-from warplab.course.catalogue import EXERCISES
+from warplab.course.catalogue import COURSE
 from warplab.course.kernel_exercise import KernelExercise
 
 
@@ -27,10 +27,12 @@ def outcome(program, becomes):
 
 
 def test_every_kernel_exercise_has_slips_and_a_larger_size(programs):
-    assert set(programs) == {n for n, e in EXERCISES.items() if isinstance(e, KernelExercise)}
+    assert set(programs) == {
+        n for n, e in COURSE.exercises.items() if isinstance(e, KernelExercise)
+    }
     for name, program in programs.items():
         assert slips_in(program.source)
-        larger, checked = larger_problems(name), EXERCISES[name].problems
+        larger, checked = larger_problems(name), COURSE.exercises[name].problems
         if name not in (*ONE_SIZE, "attention.mask"):
             assert max(map(elements, larger)) > max(map(elements, checked)), name
 
@@ -59,7 +61,7 @@ def test_comments_and_inline_ptx_are_left_alone():
 )
 def test_a_weaker_check_leaves_a_survivor(programs, monkeypatch, exercise, becomes, weakened):
     assert outcome(programs[exercise], becomes) == CAUGHT
-    monkeypatch.setitem(EXERCISES, exercise, weakened(EXERCISES[exercise]))
+    monkeypatch.setitem(COURSE.exercises, exercise, weakened(COURSE.exercises[exercise]))
     assert outcome(programs[exercise], becomes) == SURVIVED
 
 

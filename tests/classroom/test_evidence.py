@@ -17,7 +17,7 @@ from warplab.classroom.evidence.json_codec import decode, encode
 from warplab.classroom.records import Notebook
 from warplab.classroom.student_assignment import StudentAssignment
 from warplab.compiler.cpp import compile_cpp
-from warplab.course.catalogue import EXERCISES, LABS
+from warplab.course.catalogue import COURSE
 from warplab.course.kernel_exercise import KernelExercise
 from warplab.course.trial_exercise import Near, Trial, TrialExercise
 from warplab.runtime.recording import Recording
@@ -59,8 +59,15 @@ def graded(folder, *cells, exercises=(SECTORS,), lab="07", gpu="T4"):
 
 
 def test_every_exercise_of_the_ladder_is_gradable_and_the_others_say_why():
-    refused = {name: why for name, each in EXERCISES.items() if (why := why_not_gradable(each))}
-    ladder = {each.name for lab in LABS if "06" <= lab <= "16" for each in LABS[lab]}
+    refused = {
+        name: why for name, each in COURSE.exercises.items() if (why := why_not_gradable(each))
+    }
+    ladder = {
+        each.name
+        for lab in COURSE.labs
+        if "06" <= lab <= "16"
+        for each in COURSE.labs[lab].exercises.values()
+    }
     assert ladder.isdisjoint(refused)
     manual = (ROOT / "docs/teaching/grading.md").read_text("utf-8")
     assert [name for name in refused if f"`{name}`" not in manual] == []
@@ -69,7 +76,7 @@ def test_every_exercise_of_the_ladder_is_gradable_and_the_others_say_why():
 def test_the_table_of_the_labs_checks_is_up_to_date():
     text = lab_checks.table_text(sorted(ROOT.glob("solutions/[0-9]*.py")))
     assert lab_checks.TABLE.read_text("utf-8") == text, "Run `make notebooks`."
-    assert set(json.loads(text)) == set(EXERCISES)
+    assert set(json.loads(text)) == set(COURSE.exercises)
 
 
 def test_a_teachers_check_that_needs_live_objects_is_refused():
@@ -226,7 +233,7 @@ def test_a_kernel_gets_the_verdict_that_it_gets_at_home(tmp_path, code, status, 
     at_home = tmp_path / "home.json"
     keep = (
         "import json, pathlib\nfrom warplab.course.checking import check as checking\n"
-        f'verdict = checking.judge(checking.find_exercise("{DOUBLE}"), double)\n'
+        f'verdict = checking.judge(checking.current_catalogue().exercise("{DOUBLE}"), double)\n'
         f"pathlib.Path({str(at_home)!r}).write_text(json.dumps(verdict._repr_html_()))"
     )
     check = f'wl.check("{DOUBLE}", (verdict, double)[1])'
@@ -257,7 +264,9 @@ def honest(tmp_path_factory):
 
 
 def judged(evidence):
-    return judge_evidence(EXERCISES[DOUBLE], json.dumps(evidence).encode(), timed=False).verdict
+    return judge_evidence(
+        COURSE.exercises[DOUBLE], json.dumps(evidence).encode(), timed=False
+    ).verdict
 
 
 def first(evidence):

@@ -12,7 +12,6 @@ from pathlib import Path
 
 import pytest
 
-from warplab.classroom.custom_exercises import COURSE_LABS
 from warplab.classroom.gradescope import write_autograder
 from warplab.classroom.gradescope.__main__ import account_ids, grade, is_open_to_all, limits_within
 from warplab.classroom.gradescope.packing import needs_pytorch
@@ -23,6 +22,7 @@ from warplab.classroom.settings import load_assignment
 from warplab.classroom.settings.labs import source_of
 from warplab.classroom.submissions import one_submission
 from warplab.cli import main
+from warplab.course.catalogue import COURSE
 from warplab.course.notebooks.bundled import PACKAGE
 
 SEED = "a-seed-that-no-student-may-see"
@@ -94,7 +94,7 @@ def test_the_zip_carries_the_package_and_no_pytorch(folder):
 
 def test_pytorch_comes_with_the_labs_that_use_it(folder):
     assignment = load_assignment(folder)
-    for lab in COURSE_LABS:
+    for lab in COURSE.labs:
         _, source = source_of(lab, {})
         names_it = any(word in source for word in ("import torch", "transformers", "Pretrained"))
         # These use it only on a real GPU.

@@ -11,7 +11,7 @@ from warplab.classroom.job import grade_one
 from warplab.classroom.records import Limits, Notebook, Submission
 from warplab.classroom.sandbox.bubblewrap import find_isolation
 from warplab.classroom.student_assignment import StudentAssignment
-from warplab.course.catalogue import MODULES
+from warplab.course.catalogue import COURSE
 from warplab.course.sealed_exercise import SealedExercise, seals_of
 from warplab.course.value_exercise import ValueExercise
 
@@ -25,8 +25,9 @@ EXERCISES = [ValueExercise("own.bytes", [(1,), (1000,)], expected=moved)]
 """
 
 
-@pytest.mark.parametrize("module", MODULES, ids=lambda module: module.LAB)
-def test_a_sealed_prediction_gives_the_same_verdicts_without_its_formulas(module):
+@pytest.mark.parametrize("lab", COURSE.labs)
+def test_a_sealed_prediction_gives_the_same_verdicts_without_its_formulas(lab):
+    module = COURSE.labs[lab].checks
     plain = {each.name: each for each in module.EXERCISES if isinstance(each, ValueExercise)}
     for text in sealing.sealed_modules(tuple(plain)).values():
         exec(text, names := {"__name__": module.__name__})
@@ -70,8 +71,8 @@ def test_a_teachers_formula_goes_with_its_helpers_or_is_refused():
 def test_asking_the_graders_package_for_the_values_earns_nothing():
     names = ("coalescing.sectors", "own.bytes", "coalescing.lanes")
     code = [
-        "import warplab as wl\nfrom warplab.course.catalogue import EXERCISES",
-        *(f"wl.check('{n}', lambda x: EXERCISES['{n}'].expected(x))" for n in names[:2]),
+        "import warplab as wl\nfrom warplab.course.catalogue import COURSE",
+        *(f"wl.check('{n}', lambda x: COURSE.exercises['{n}'].expected(x))" for n in names[:2]),
         "wl.check('coalescing.lanes', lambda w, lane, n: divmod(32 * w + lane, n)[::-1])",
         f"assert 'lane * stride' not in open({json.dumps(str(sealing.FOLDER))}"
         " + '/lab07_coalescing/exercises.py').read()",

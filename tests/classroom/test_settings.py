@@ -10,7 +10,7 @@ from warplab.classroom.records import Notebook
 from warplab.classroom.settings import load_assignment
 from warplab.classroom.settings.labs import find_lab
 from warplab.classroom.settings.template import first_settings
-from warplab.course.catalogue import LABS
+from warplab.course.catalogue import COURSE
 
 SEED = "0123456789abcdef-secret"
 SETTINGS = f"""version = 1
@@ -84,10 +84,14 @@ def test_a_mistake_is_named(load, old, new, message):
 
 
 def test_what_cannot_be_graded_is_left_out_and_refused_by_name(load, tmp_path):
-    refused = [exercise.name for exercise in LABS["01"] if why_not_gradable(exercise)]
+    refused = [
+        exercise.name
+        for exercise in COURSE.labs["01"].exercises.values()
+        if why_not_gradable(exercise)
+    ]
     text = first_settings({"01": find_lab("01", tmp_path)})
     assert f"# {refused[0]} is left out" in text
-    assert len(load(text).points) == len(LABS["01"]) - len(refused)
+    assert len(load(text).points) == len(COURSE.labs["01"].exercises.values()) - len(refused)
     with pytest.raises(ValueError, match=f"(?s)cannot be graded.*{refused[0]}"):
         load(text.replace("[points]", f'[points]\n"{refused[0]}" = 1'))
 

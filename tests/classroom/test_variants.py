@@ -29,7 +29,7 @@ from warplab.classroom.variants import (
     with_variants,
 )
 from warplab.classroom.variants.catalogue import variants_of
-from warplab.course.catalogue import EXERCISES, LABS
+from warplab.course.catalogue import COURSE
 from warplab.course.checking import check as checking
 from warplab.course.notebooks.source import LabSource
 
@@ -61,7 +61,6 @@ ON_OTHER_GPUS = [
 def nothing_drawn():
     verdicts = dict(checking.latest_verdicts)
     yield
-    checking.stand_ins.clear()
     checking.latest_verdicts.clear()
     checking.latest_verdicts.update(verdicts)
 
@@ -134,7 +133,7 @@ def test_unknown_names_are_refused():
 def test_a_variant_can_be_solved_within_its_budgets(gpu, exercise, variant):
     wl.setup(gpu=gpu, backend="emulator")
     varied = variant_exercise(exercise, variant)
-    assert all(budget in varied.budgets for budget in EXERCISES[exercise].budgets)
+    assert all(budget in varied.budgets for budget in COURSE.exercises[exercise].budgets)
     verdict = varied.judge(answer(exercise, variant))
     assert verdict.passed, verdict
 
@@ -314,7 +313,7 @@ def test_only_what_is_set_changes():
 @pytest.mark.parametrize("is_solved", [False, True], ids=["untouched", "solved"])
 @pytest.mark.parametrize("lab", LABS_WITH_VARIANTS if IS_SWEEP else ["08"])
 def test_a_lab_with_variants_runs(lab, is_solved):
-    names = [exercise.name for exercise in LABS[lab]]
+    names = list(COURSE.labs[lab].exercises)
     namespace = {"STUDENT_ID": "student-01", "__name__": "lab"}
     source = lab_source(lab)
     for cell in LabSource(lab, with_variants(source.cells, names, KEY)).version(is_solved):

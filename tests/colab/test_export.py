@@ -7,8 +7,9 @@ import pytest
 from support.colab_stand_in import as_colab_saves, package_in
 from warplab.cli import main
 from warplab.colab import export
-from warplab.colab.libraries import LARGE_LIBRARIES, large_libraries
+from warplab.colab.libraries import large_libraries
 from warplab.colab.links import self_contained
+from warplab.course.catalogue import LARGE_LIBRARIES
 from warplab.course.ladder import RUNGS
 from warplab.course.notebooks import bundled
 from warplab.course.notebooks.bundled import lab_sources

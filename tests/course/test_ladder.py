@@ -8,7 +8,7 @@ import warplab as wl
 from warplab.answers import coalesced, cpp, hopper, naive, tiled
 from warplab.cli import main
 from warplab.course import ladder as ladder_module
-from warplab.course.catalogue import find_exercise
+from warplab.course.catalogue import COURSE
 from warplab.course.checking.verdict_cache import fingerprint
 from warplab.course.kernel_exercise import KernelExercise
 from warplab.course.ladder import RUNGS, rungs_for
@@ -163,7 +163,7 @@ def test_an_answer_is_judged_again_only_if_its_launches_have_changed(monkeypatch
 
 def test_a_tensor_maps_address_does_not_change_a_fingerprint():
     wl.setup(gpu="H100", backend="emulator")
-    first, again = (fingerprint(find_exercise("matmul.hopper"), hopper.matmul) for _ in range(2))
+    first, again = (fingerprint(COURSE.exercise("matmul.hopper"), hopper.matmul) for _ in range(2))
     assert first is not None and first == again
 
 

@@ -16,7 +16,7 @@ from support.colab_stand_in import pretend_to_be_colab
 from support.notebooks import ROOT
 from warplab.answers import cpp, tiled
 from warplab.course import ladder as ladder_module
-from warplab.course.catalogue import LABS
+from warplab.course.catalogue import COURSE
 from warplab.course.checking import check as checking
 from warplab.course.notebooks.source import LabSource
 from warplab.course.progress import file as progress_file
@@ -265,15 +265,17 @@ def test_a_time_from_version_1_is_kept_and_marked_until_a_verified_one_replaces_
 
 def test_the_next_step_follows_the_furthest_lab_and_then_goes_back(folder):
     def next_after(*labs):
-        saving.progress_file().add(passing(*(e.name for lab in labs for e in LABS[lab])))
+        saving.progress_file().add(
+            passing(*(e.name for lab in labs for e in COURSE.labs[lab].exercises.values()))
+        )
         return repr(wl.progress()).splitlines()[1]
 
     assert next_after() == "Next: start.square, in 00_start_here."
     assert next_after("08") == "Next: tiling.loads, in 09_shared_tiling."
     solve()
     assert next_after() == "Next: tiling.reverse, in 09_shared_tiling."
-    assert next_after(max(LABS)) == "Next: start.square, in 00_start_here."
-    assert next_after(*LABS) == "You have passed every exercise."
+    assert next_after(max(COURSE.labs)) == "Next: start.square, in 00_start_here."
+    assert next_after(*COURSE.labs) == "You have passed every exercise."
 
 
 def test_the_map_has_links_and_shows_the_files_text_as_text(folder):

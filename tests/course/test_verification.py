@@ -9,8 +9,9 @@ import pytest
 from numba import cuda
 
 import warplab as wl
+from support.toy_goals import give_lab_00
 from warplab.answers import tiled, wmma
-from warplab.course import catalogue, verification
+from warplab.course import verification
 from warplab.course.checking import gains
 from warplab.course.goal import Goal
 from warplab.course.verification import large_matmul, verifying, why_wrong
@@ -171,7 +172,7 @@ def test_on_a_gpu_a_fixed_grid_gets_no_time(real_gpu):
 @pytest.fixture
 def goal(monkeypatch):
     verify = verifying(lambda a, b, c: large_matmul(*c, a[1], "float32"))
-    monkeypatch.setitem(catalogue.GOALS, "00", [Goal("toy.time", "Time", 1, verify=verify)])
+    give_lab_00(Goal("toy.time", "Time", 1, verify=verify))
     yield lambda timing: wl.gain("toy.time", replace(timing, seconds=1), timing)
     gains.latest_gains.clear()
 

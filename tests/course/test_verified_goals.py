@@ -6,7 +6,7 @@ from numba import cuda
 
 import warplab as wl
 from warplab.answers import gpt2
-from warplab.course.catalogue import GOALS
+from warplab.course.catalogue import COURSE
 from warplab.course.checking.gains import latest_gains
 
 
@@ -17,7 +17,9 @@ def no_gains_left():
 
 
 def test_every_goal_on_a_kernels_time_verifies_its_result():
-    on_time = [goal for goals in GOALS.values() for goal in goals if goal.unit == "s"]
+    on_time = [
+        goal for lab in COURSE.labs.values() for goal in lab.goals.values() if goal.unit == "s"
+    ]
     unverified = {goal.name for goal in on_time if not goal.verify and not goal.source}
     # The checks of lab 29 run each kernel at the sizes of the engine that is timed.
     assert unverified == {"capstone.speed", "capstone.beyond_matvec"}

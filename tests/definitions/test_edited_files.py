@@ -9,7 +9,7 @@ from numba import cuda
 
 import warplab as wl
 from warplab.compiler.headers import own_headers
-from warplab.course.catalogue import find_exercise
+from warplab.course.catalogue import COURSE
 from warplab.course.checking.check import judge, passes
 from warplab.numba_bridge.kernel_copies import KernelCopy
 
@@ -173,7 +173,7 @@ def test_a_pass_is_not_remembered_for_a_kernel_whose_constant_has_changed(settin
     def square(x, y):
         kernel[-(-x.size // 256), 256](x, y)
 
-    assert judge(exercise := find_exercise("start.square"), square)
+    assert judge(exercise := COURSE.exercise("start.square"), square)
     settings.DEEP = 1
     assert not passes("start.square", square) and judge(exercise, square).status == "failed"
     settings.DEEP = 0

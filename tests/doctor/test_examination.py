@@ -102,7 +102,7 @@ def test_this_environment_can_run_the_course_and_is_left_as_it_was(tmp_path, mon
     monkeypatch.setenv("WARPLAB_BACKEND", "emulator")
     monkeypatch.setenv("WARPLAB_GPU", "A100")
     # Other tests import these, and they would double the time of this one.
-    monkeypatch.setattr(examination, "LABS_THAT_USE", {})
+    monkeypatch.setattr(examination, "LARGE_LIBRARIES", ())
     monkeypatch.setattr(imports, "EVERY_LAB", ("matplotlib",))
     wl.doctor()
     report = words(capsys.readouterr().out)

@@ -5,7 +5,7 @@ from numba import cuda
 
 import warplab as wl
 from support.notebooks import LABS, ROOT
-from warplab.course.syllabus import SYLLABUS
+from warplab.course.catalogue import COURSE
 
 
 def check(value):
@@ -38,7 +38,7 @@ def test_a_mistake_is_named(value, message):
 
 
 def test_the_map_links_to_every_lab_in_order():
-    names = [name for part in SYLLABUS.values() for name in part]
+    names = [lab.name for lab in COURSE.labs.values()]
     text = (ROOT / "solutions/00_start_here.py").read_text()
     assert re.findall(r"\| \[(\w+)\]\(\1\.ipynb\)", text) == names[1:]
     assert [name for name in names if name in LABS] == LABS

@@ -4,7 +4,7 @@ import pytest
 import warplab as wl
 from support.kernels.matmuls import blocks, changed, cpp_kernel, launching, tiled
 from warplab.answers.warp_tiled import PREFETCHING, build
-from warplab.course.catalogue import find_exercise
+from warplab.course.catalogue import COURSE
 
 DOUBLE = """
 extern "C" __global__ void mine(const float* x, float* y, int n) {
@@ -129,5 +129,7 @@ def test_lanes_that_do_not_ask_in_pairs_get_a_remark():
 def test_launch_bounds_that_force_a_spill_are_named():
     # A whole check of so large a patch is slow, and one step shows the spills.
     profile = wl.profile(build(PREFETCHING, rows=16, blocks=4), *wl.matrices(16))
-    assessed = [b.assess(profile, 128 * 128 * 16) for b in find_exercise("warps.prefetch").budgets]
+    assessed = [
+        b.assess(profile, 128 * 128 * 16) for b in COURSE.exercise("warps.prefetch").budgets
+    ]
     assert any("registers spill" in text for is_met, text in assessed if not is_met)

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import warplab as wl
-from warplab.course.catalogue import LABS
+from warplab.course.catalogue import COURSE
 
 
 def waves(m, n, tile, sms, spare=lambda blocks, sms: -blocks % sms):
@@ -123,7 +123,9 @@ def test_a_mistake_fails_with_advice(name, answer, advice):
     assert verdict.status == "failed" and advice in str(verdict)
 
 
-@pytest.mark.parametrize("exercise", LABS["17"], ids=lambda exercise: exercise.name)
+@pytest.mark.parametrize(
+    "exercise", COURSE.labs["17"].exercises.values(), ids=lambda exercise: exercise.name
+)
 def test_a_stub_is_not_started(exercise):
     assert exercise.judge(lambda *_: None).status == "not started"
 

@@ -6,7 +6,7 @@ import pytest
 
 import warplab as wl
 from warplab.course.batched_layer import layer
-from warplab.course.catalogue import LABS
+from warplab.course.catalogue import COURSE
 from warplab.course.decoder import Pretrained
 from warplab.course.labs.lab26_llm_inference.token_exercises import StandIn
 from warplab.views.serving import curves_picture, slots_picture
@@ -20,7 +20,9 @@ def assert_verdict(exercise, answer, status, advice=""):
     assert advice in str(verdict)
 
 
-@pytest.mark.parametrize("exercise", LABS["26"], ids=lambda exercise: exercise.name)
+@pytest.mark.parametrize(
+    "exercise", COURSE.labs["26"].exercises.values(), ids=lambda exercise: exercise.name
+)
 def test_a_stub_is_not_started(exercise):
     assert exercise.judge(lambda *_: None).status == "not started"
 

@@ -7,7 +7,7 @@ import nbformat
 import pytest
 
 from support.notebooks import LABS, ROOT, SIZE, assert_grader_says, run_solution
-from warplab.course.catalogue import LABS as EXERCISES
+from warplab.course.catalogue import COURSE
 from warplab.course.ladder import RUNGS
 from warplab.course.summary import unmet_requirements
 
@@ -16,7 +16,7 @@ from warplab.course.summary import unmet_requirements
 def test_the_solution_passes_its_checks_and_meets_its_goals(solution, lab):
     summary, outcome = solution.result()
     assert unmet_requirements([summary]) == []
-    assert set(summary["exercises"]) == {exercise.name for exercise in EXERCISES[lab[:2]]}
+    assert set(summary["exercises"]) == set(COURSE.labs[lab[:2]].exercises)
     assert bool(summary.get("goals")) == (lab >= "18"), "Each lab past the ladder reports a gain."
     timed = [(summary["rung"]["name"], summary["rung"]["size"])] if "rung" in summary else []
     assert timed == [(rung.name, SIZE) for rung in RUNGS if rung.lab == lab[:2]]

@@ -6,7 +6,7 @@ import nbformat
 import pytest
 
 from support.notebooks import EXPECTED, LABS, ROOT, assert_grader_says, code_cells, nbval
-from warplab.course.catalogue import LABS as EXERCISES
+from warplab.course.catalogue import COURSE
 
 REFRESH = "If the change is meant, run `make expected`."
 
@@ -21,7 +21,7 @@ def test_the_expected_copy_has_the_labs_code_alone_and_no_check_is_started(lab):
     assert all(output.output_type != "error" for output in outputs)
     text = "\n".join(output.data["text/plain"] for output in outputs if "data" in output)
     verdicts = dict(re.findall(r"(?m)^(\w+\.\w+): (.*)$", text))
-    assert verdicts == {exercise.name: "not started" for exercise in EXERCISES[lab[:2]]}
+    assert verdicts == dict.fromkeys(COURSE.labs[lab[:2]].exercises, "not started")
 
 
 @pytest.mark.parametrize("lab", LABS)

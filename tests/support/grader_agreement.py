@@ -17,7 +17,7 @@ def _grade_after_each_check():
     import warplab as wl
     from warplab.classroom.evidence import files, why_not_gradable
     from warplab.classroom.evidence.answers import gather, judge_evidence
-    from warplab.course.catalogue import find_exercise
+    from warplab.course.catalogue import COURSE
     from warplab.course.kernel_exercise import KernelExercise
     from warplab.runtime.backend import current
 
@@ -31,7 +31,7 @@ def _grade_after_each_check():
             return judge_evidence(exercise, evidence, timed=False).verdict
 
     def check(name, answer):
-        verdict, exercise = learners_check(name, answer), find_exercise(name)
+        verdict, exercise = learners_check(name, answer), COURSE.exercise(name)
         if not why_not_gradable(exercise):
             # A grader always emulates, so a run on a real GPU has nothing to compare.
             second = graded(exercise, answer, verdict.passed) if current().is_emulated else None

@@ -39,9 +39,11 @@ class Outcome:
 def assert_grader_says(status, outcome, name):
     """Of every gradable exercise of the lab."""
     from warplab.classroom.evidence import why_not_gradable
-    from warplab.course.catalogue import LABS
+    from warplab.course.catalogue import COURSE
 
-    gradable = {each.name for each in LABS[name[:2]] if not why_not_gradable(each)}
+    gradable = {
+        each.name for each in COURSE.labs[name[:2]].exercises.values() if not why_not_gradable(each)
+    }
     assert set(outcome.graded) == gradable
     differing = {each: said for each, said in outcome.graded.items() if said not in (status, None)}
     assert not differing, f"The learner is told {status!r}, and the grader says {differing}."
@@ -98,11 +100,11 @@ def papermill(path, backend="emulator", **parameters):
 
 def run_solution(path):
     """Its summary, and the Outcome. A real GPU of the chosen name is used, if there is one."""
-    from warplab.course.catalogue import GOALS
+    from warplab.course.catalogue import COURSE
     from warplab.course.goal import GOAL_GPU
 
     chosen = os.environ.get("WARPLAB_GPU")
-    if GOALS.get(path.stem[:2]):
+    if (lab := COURSE.labs.get(path.stem[:2])) and lab.goals:
         notebook, outcome = papermill(path, backend="", GPU=chosen or GOAL_GPU)
     else:
         notebook, outcome = papermill(path, backend="", GPU=chosen or "T4", SIZE=SIZE)

@@ -7,7 +7,7 @@ import nbformat
 import pytest
 
 from warplab.cli import main
-from warplab.course.syllabus import SYLLABUS
+from warplab.course.catalogue import COURSE
 
 FIRST = "00_start_here.ipynb"
 
@@ -34,7 +34,7 @@ def prose(path):
 
 def test_the_whole_course_is_written_with_no_dead_link(tmp_path):
     assert main(["init", str(tmp_path)]) == 0
-    names = [f"{lab}.ipynb" for part in SYLLABUS.values() for lab in part]
+    names = [f"{lab.name}.ipynb" for lab in COURSE.labs.values()]
     places = {"glossary.md", *names, *(f"solutions/{name}" for name in names)}
     assert set(files_in(tmp_path)) == {tmp_path / place for place in places}
     links = {

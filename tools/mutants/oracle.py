@@ -7,7 +7,7 @@ import numpy as np
 from numba import cuda
 
 from mutants.sizes import larger_problems
-from warplab.course.catalogue import EXERCISES
+from warplab.course.catalogue import COURSE
 from warplab.course.problems import Problem
 from warplab.course.verdict import describe_exception
 
@@ -15,7 +15,7 @@ from warplab.course.verdict import describe_exception
 def why_wrong(exercise: str, answer: Callable[..., Any]) -> str | None:
     """At a larger size, or when it is called again on the same arrays with new values."""
     calls = [(problem, 1) for problem in larger_problems(exercise)]
-    for problem, times in [*calls, (EXERCISES[exercise].problems[0], 2)]:
+    for problem, times in [*calls, (COURSE.exercises[exercise].problems[0], 2)]:
         try:
             if fault := _fault(answer, problem, times):
                 return f"With {problem}: {fault}"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from warplab.classroom.evidence.dependencies import Statement, checks_in, globals_read
-from warplab.course.catalogue import EXERCISES
+from warplab.course.catalogue import COURSE
 from warplab.course.kernel_exercise import KernelExercise
 from warplab.course.notebooks.source import LabSource
 
@@ -31,7 +31,7 @@ def programs_of(path: Path) -> Iterator[Program]:
     statements = [Statement(node, 0, "") for node in ast.parse(text).body]
     for position, statement in enumerate(statements):
         for name, answer in checks_in(statement.node):
-            if isinstance(EXERCISES[name], KernelExercise):
+            if isinstance(COURSE.exercises[name], KernelExercise):
                 needed = _needed(statements[:position], globals_read(answer))
                 parts = ["\n".join(lines[_first_line(n) - 1 : n.end_lineno]) for n in needed]
                 parts.append(f"answer = {ast.unparse(answer)}\n")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from warplab.course.catalogue import EXERCISES
+from warplab.course.catalogue import COURSE
 from warplab.course.labs.lab02_first_kernels import exercises as first_kernels
 from warplab.course.labs.lab03_how_a_gpu_runs import exercises as execution
 from warplab.course.labs.lab04_debugging import exercises as debugging
@@ -140,6 +140,6 @@ ONE_SIZE = (
 
 def larger_problems(exercise: str) -> list[Problem]:
     if exercise in ONE_SIZE:
-        return list(EXERCISES[exercise].problems)
+        return list(COURSE.exercises[exercise].problems)
     make, sizes = _LARGER[exercise]
     return [make(*size) for size in sizes]

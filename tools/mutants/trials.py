@@ -9,7 +9,7 @@ from mutants.oracle import why_wrong
 from mutants.programs import Program, answer_of
 from mutants.slips import Slip
 from warplab.classroom.evidence.lab_checks import emulate, needs_of
-from warplab.course.catalogue import EXERCISES
+from warplab.course.catalogue import COURSE
 from warplab.course.verdict import mistake_of
 from warplab.errors import CompileError
 from warplab.runtime.recording import record
@@ -24,7 +24,7 @@ _NOT_CODE = re.compile(r"(?m)^\s*(\.loc|\.file|//).*\n")
 def try_slip(program: Program, slip: Slip, gpu: str) -> tuple[str, str]:
     """The outcome, and the reason for it."""
     emulate(gpu, needs_of(program.exercise, None))
-    exercise = EXERCISES[program.exercise]
+    exercise = COURSE.exercises[program.exercise]
     try:
         answer = answer_of(slip.planted_in(program.source))
     except Exception as error:
@@ -50,7 +50,7 @@ def _solution_code(program: Program, gpu: str) -> list[str] | None:
 
 
 def _code(program: Program, answer: Callable[..., Any]) -> list[str] | None:
-    problem = EXERCISES[program.exercise].problems[0]
+    problem = COURSE.exercises[program.exercise].problems[0]
     try:
         recording = record(answer, [*problem.inputs, problem.output], *problem.scalars)
     except Exception:

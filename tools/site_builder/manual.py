@@ -2,9 +2,10 @@
 
 import re
 import shutil
+from itertools import groupby
 from pathlib import Path
 
-from warplab.course.syllabus import SYLLABUS
+from warplab.course.catalogue import COURSE
 
 _ORDER = [
     "colab",
@@ -39,8 +40,8 @@ def _navigation(pages: Path) -> str:
     manual = dict.fromkeys([*(f"/docs/{name}" for name in _ORDER), *_pages_in("docs", pages)])
     found = [page for page in manual if (pages / f"{page[1:]}.md").exists()]
     parts = [_contents([*found, "/CONTRIBUTING"], "Manual")]
-    for part, names in SYLLABUS.items():
-        parts.append(_contents([f"/labs/{name}" for name in names], part))
+    for part, labs in groupby(COURSE.labs.values(), lambda lab: lab.part):
+        parts.append(_contents([f"/labs/{lab.name}" for lab in labs], part))
     parts.append(_contents([*_pages_in("docs/reference", pages), "/solutions/index"], "Reference"))
     return "".join(parts)
 
@@ -62,6 +63,6 @@ def write_pages(root: Path, pages: Path) -> None:
             shutil.copy(root / name.parent / link, page.parent / link)
         text = text.replace("../README.md", "../index.md")
         page.write_text(text + endings.get(name.as_posix(), ""), "utf-8")
-    solved = [name for names in SYLLABUS.values() for name in names]
+    solved = [lab.name for lab in COURSE.labs.values()]
     (pages / "solutions").mkdir(exist_ok=True)
     (pages / "solutions/index.md").write_text(_SOLUTIONS + _contents(solved, hidden=False), "utf-8")

@@ -19,6 +19,7 @@ from warplab.classroom.handout.redaction import MARK
 from warplab.classroom.handout.writing import write_handout
 from warplab.classroom.settings import load_assignment
 from warplab.cli import main
+from warplab.course.catalogue import current_catalogue
 from warplab.course.ladder import Rung
 from warplab.course.notebooks.source import LabSource
 
@@ -141,12 +142,11 @@ def test_only_unchanged_files_of_its_own_are_replaced_or_removed(tmp_path):
     assert (tmp_path / "handout/new.whl").read_bytes() == b"2"
 
 
-def test_a_student_is_told_the_variant_that_the_grader_draws(tmp_path, monkeypatch):
-    monkeypatch.setattr("warplab.classroom.variants.in_notebook.stand_ins", at_home := {})
+def test_a_student_is_told_the_variant_that_the_grader_draws(tmp_path):
     assignment = replace(whole_labs(["07"]), variant_key="synthetic")
     (notebook := tmp_path / "07.ipynb").write_text(*handout_texts(assignment)[0].values())
     (draw,) = (cell for cell in code_of(notebook) if "draw_variant(" in cell)
     for student in ("student-01", "student-02", "Étudiante 03"):
         exec(draw, {"STUDENT_ID": student})
         graded = assignment.for_student(student).exercise("matmul.coalesced")
-        assert at_home["matmul.coalesced"] is graded
+        assert current_catalogue().variants["matmul.coalesced"] is graded

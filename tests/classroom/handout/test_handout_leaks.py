@@ -11,10 +11,9 @@ import pytest
 from support.colab_stand_in import package_in
 from support.notebooks import ROOT
 from warplab.classroom.assignment import Assignment
-from warplab.classroom.custom_exercises import COURSE_LABS
 from warplab.classroom.handout import contents
 from warplab.colab.wheel import ANSWERS, package_files
-from warplab.course.catalogue import LABS
+from warplab.course.catalogue import COURSE
 from warplab.course.checking.hints import LEFT_OUT
 from warplab.course.ladder import RUNGS
 from warplab.course.notebooks.source import LabSource
@@ -32,7 +31,7 @@ parse = cache(LabSource.parse)
 
 def everything_in(labs):
     """With what cannot be graded too, so that every answer is looked for."""
-    chosen = {lab: [exercise.name for exercise in LABS[lab]] for lab in labs}
+    chosen = {lab: list(COURSE.labs[lab].exercises) for lab in labs}
     return Assignment("All", chosen, {name: 1 for names in chosen.values() for name in names})
 
 
@@ -42,7 +41,7 @@ def squeezed(text):
 
 @cache
 def answers(lab):
-    text = (ROOT / f"solutions/{COURSE_LABS[lab]}.py").read_text()
+    text = (ROOT / f"solutions/{COURSE.labs[lab].name}.py").read_text()
     blocks = re.findall(r"(?s)BEGIN SOLUTION\n(.*?)\n[^\n]*END SOLUTION", text)
     return [block for block in map(squeezed, blocks) if len(block) > 24]
 
@@ -58,7 +57,7 @@ def text_of(cells):
     return "\n".join(cell.text for cell in cells)
 
 
-@pytest.mark.parametrize("lab", COURSE_LABS)
+@pytest.mark.parametrize("lab", COURSE.labs)
 def test_neither_a_labs_handout_nor_its_wheel_holds_its_answers(lab):
     notebooks, extras = contents.handout_texts(everything_in([lab]))
     everything = squeezed(text_of(*notebooks.values()) + "".join(extras.values()))
@@ -71,7 +70,7 @@ def test_neither_a_labs_handout_nor_its_wheel_holds_its_answers(lab):
 
 
 def test_no_later_lab_starts_from_a_set_answer():
-    notebooks, extras = contents.handout_texts(everything_in(list(COURSE_LABS)))
+    notebooks, extras = contents.handout_texts(everything_in(list(COURSE.labs)))
     assert list(extras) == ["handout.json"]
     in_the_course = set()
     for name, cells in notebooks.items():
@@ -79,7 +78,7 @@ def test_no_later_lab_starts_from_a_set_answer():
         published = squeezed(
             text_of(LabSource.read(ROOT / f"solutions/{name[:-6]}.py").version(False))
         )
-        earlier = [answer for lab in COURSE_LABS if lab < name[:2] for answer in answers(lab)]
+        earlier = [answer for lab in COURSE.labs if lab < name[:2] for answer in answers(lab)]
         assert [answer for answer in earlier if answer in given] == [], name
         in_the_course |= {name[:2] for answer in earlier if answer in published}
         assert "warplab.answers" not in given and "twin_kernel" not in given

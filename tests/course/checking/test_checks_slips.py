@@ -12,14 +12,14 @@ from support.kernels.matmuls import blocks, changed, cpp_kernel, launching, plai
 from warplab.classroom.evidence import files
 from warplab.classroom.evidence.answers import gather, judge_evidence
 from warplab.classroom.variants import RUNG_VARIANTS, variant_exercise
-from warplab.course.catalogue import EXERCISES
+from warplab.course.catalogue import COURSE
 from warplab.course.kernel_exercise import KernelExercise
 from warplab.course.problems import Problem, floats, matmul
 
 
 def judged(exercise, make_answer):
     """`make_answer` is called for each of the two, since an answer may keep state."""
-    exercise = EXERCISES.get(exercise) if isinstance(exercise, str) else exercise
+    exercise = COURSE.exercises.get(exercise) if isinstance(exercise, str) else exercise
     at_home = exercise.judge(make_answer())
     evidence = files.to_bytes(gather(exercise, make_answer())[0])
     assert str(judge_evidence(exercise, evidence, timed=False).verdict) == str(at_home)
@@ -39,7 +39,7 @@ OWN_TILES = (
 )
 TILED = {
     name: exercise
-    for name, exercise in EXERCISES.items()
+    for name, exercise in COURSE.exercises.items()
     if isinstance(exercise, KernelExercise)
     and len(exercise.problems[0].output.shape) == 2
     and not name.startswith(OWN_TILES)

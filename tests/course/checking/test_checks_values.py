@@ -9,10 +9,10 @@ import pytest
 from numba import cuda
 
 import warplab as wl
-from warplab.course.catalogue import EXERCISES
+from warplab.course.catalogue import COURSE
 from warplab.course.value_exercise import ValueExercise
 
-VALUE_EXERCISES = {n: e for n, e in EXERCISES.items() if isinstance(e, ValueExercise)}
+VALUE_EXERCISES = {n: e for n, e in COURSE.exercises.items() if isinstance(e, ValueExercise)}
 RIGHT = {
     "naive.least_seconds": lambda m, n, k, tflops: m * n * k / tflops * 2e-12,
     "naive.blocks_for": lambda size, block: math.ceil(size / block),

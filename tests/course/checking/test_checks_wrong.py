@@ -18,7 +18,7 @@ from support.kernels.matmuls import (
     tiled,
     wmma,
 )
-from warplab.course.catalogue import EXERCISES
+from warplab.course.catalogue import COURSE
 from warplab.course.kernel_exercise import KernelExercise
 from warplab.runtime.recording import record
 
@@ -223,7 +223,7 @@ def test_a_product_by_another_library():
 
 
 def test_a_remembered_answer():
-    problem = EXERCISES["matmul.naive"].problems[0]
+    problem = COURSE.exercises["matmul.naive"].problems[0]
     remembered = np.zeros((128, 128), np.float32)
 
     def upload(A, B, C):
@@ -334,7 +334,9 @@ def test_an_unknown_exercise_is_an_error_that_names_the_nearest():
         wl.check("matmul.tile", print)
 
 
-@pytest.mark.parametrize("name", [n for n, e in EXERCISES.items() if isinstance(e, KernelExercise)])
+@pytest.mark.parametrize(
+    "name", [n for n, e in COURSE.exercises.items() if isinstance(e, KernelExercise)]
+)
 def test_no_launch_is_not_started(name):
     verdict = wl.check(name, lambda *_: None)
     assert (verdict.status, verdict.score) == ("not started", 0)

@@ -3,7 +3,7 @@ import math
 import pytest
 
 import warplab as wl
-from warplab.course import catalogue
+from support.toy_goals import give_lab_00
 from warplab.course.checking import gains
 from warplab.course.goal import Goal
 from warplab.course.summary import unmet_requirements
@@ -17,8 +17,8 @@ GOALS = [
 
 
 @pytest.fixture(autouse=True)
-def toy_goals(monkeypatch):
-    monkeypatch.setitem(catalogue.GOALS, "00", GOALS)
+def toy_goals(course_catalogue):
+    give_lab_00(*GOALS)
     yield
     gains.latest_gains.clear()
 
@@ -89,5 +89,5 @@ def test_a_goal_that_is_missed_or_not_tried_breaks_the_promise():
 
 def test_a_percentage_has_no_space_before_its_sign(monkeypatch):
     goal = Goal("toy.share", "Share", 2, unit="%", source="counted", more_is_better=True)
-    monkeypatch.setitem(catalogue.GOALS, "00", [goal])
+    give_lab_00(goal)
     assert "80% against 20%" in repr(wl.gain("toy.share", 20, 80))

@@ -1,5 +1,4 @@
 import json
-import pkgutil
 import re
 import shutil
 
@@ -9,8 +8,7 @@ import pytest
 import warplab as wl
 from support.notebooks import LABS, ROOT
 from warplab.cli import main
-from warplab.course import catalogue
-from warplab.course.catalogue import EXERCISES
+from warplab.course.catalogue import COURSE
 from warplab.course.notebooks.generate import stale_files
 from warplab.course.notebooks.source import LabSource, LabSourceError
 
@@ -122,14 +120,14 @@ def test_a_folder_with_no_labs_is_refused(checkout, capsys):
 def test_every_exercise_is_checked_in_a_lab_and_has_hints():
     labs = [LabSource.read(ROOT / f"solutions/{name}.py") for name in LABS]
     code = "\n".join(cell.text for lab in labs for cell in lab.version(solved=False))
-    assert set(re.findall(r'wl\.check\("([\w.]+)"', code)) == set(EXERCISES)
-    assert {exercise for lab in labs for exercise in lab.hints()} == set(EXERCISES)
+    assert set(re.findall(r'wl\.check\("([\w.]+)"', code)) == set(COURSE.exercises)
+    assert {exercise for lab in labs for exercise in lab.hints()} == set(COURSE.exercises)
 
 
 def test_no_lab_or_exercise_takes_the_place_of_another():
     """As a copy of a module would, if it kept a name."""
-    assert len(list(pkgutil.iter_modules(catalogue.__path__))) == len(catalogue.LABS)
-    assert sum(map(len, catalogue.LABS.values())) == len(EXERCISES)
+    assert [lab.name for lab in COURSE.labs.values()] == LABS
+    assert sum(len(lab.checks.EXERCISES) for lab in COURSE.labs.values()) == len(COURSE.exercises)
 
 
 def test_hints_come_one_at_a_time_and_stop_at_the_third():

@@ -8,7 +8,7 @@ from warplab.classroom.evidence import why_not_gradable
 from warplab.classroom.records import Limits, Notebook
 from warplab.classroom.student_assignment import StudentAssignment
 from warplab.classroom.variants import RUNG_VARIANTS, choose_variant
-from warplab.course.catalogue import LABS
+from warplab.course.catalogue import COURSE
 from warplab.hardware import DEFAULT_GPU, find_gpu
 from warplab.hardware.gpu_file import read_gpu_text
 
@@ -88,9 +88,15 @@ def whole_labs(labs: Sequence[str], gpu: str | None = None) -> Assignment:
     """The labs as the course has them, at a point for each exercise that can be graded."""
     labs = [lab.zfill(2) for lab in labs]
     for lab in labs:
-        if lab not in LABS:
-            raise ValueError(f"There is no lab {lab!r}. The labs are {min(LABS)} to {max(LABS)}.")
-    chosen = {lab: [each.name for each in LABS[lab] if not why_not_gradable(each)] for lab in labs}
+        if lab not in COURSE.labs:
+            first, *_, last = COURSE.labs
+            raise ValueError(f"There is no lab {lab!r}. The labs are {first} to {last}.")
+    chosen = {
+        lab: [
+            each.name for each in COURSE.labs[lab].exercises.values() if not why_not_gradable(each)
+        ]
+        for lab in labs
+    }
     points = {name: 1.0 for names in chosen.values() for name in names}
     name, text = named_gpu(gpu or DEFAULT_GPU)
     return Assignment(f"Lab {', '.join(labs)}", chosen, points, gpu=name, gpu_file=text)

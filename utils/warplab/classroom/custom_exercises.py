@@ -1,4 +1,4 @@
-"""A teacher's own exercises: a module with a LAB and its EXERCISES, as in course/labs/."""
+"""A teacher's own exercises: a module with a LAB and its EXERCISES."""
 
 import hashlib
 import linecache
@@ -7,11 +7,8 @@ import sys
 from functools import cache
 from types import ModuleType
 
-from warplab.course.syllabus import SYLLABUS
+from warplab.course.catalogue import COURSE
 from warplab.course.verdict import describe_exception
-
-COURSE_LABS = {name[:2]: name for part in SYLLABUS.values() for name in part}
-"""The name of each notebook, by its number."""
 
 
 @cache
@@ -27,7 +24,7 @@ def load_checks(file_name: str, text: str) -> ModuleType:
         raise ValueError(f"{file_name} raises {describe_exception(error)}") from error
 
     lab, exercises = getattr(module, "LAB", None), getattr(module, "EXERCISES", None)
-    if not isinstance(lab, str) or not re.fullmatch("[0-9]{2}", lab) or lab in COURSE_LABS:
+    if not isinstance(lab, str) or not re.fullmatch("[0-9]{2}", lab) or lab in COURSE.labs:
         raise ValueError(
             f'{file_name} needs a line such as LAB = "40": two digits that no course lab has.'
         )

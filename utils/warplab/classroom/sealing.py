@@ -7,7 +7,8 @@ from pathlib import Path
 
 from warplab.classroom.custom_exercises import load_checks
 from warplab.classroom.sandbox.installation import answer_folders
-from warplab.course import catalogue, labs
+from warplab.course import labs
+from warplab.course.catalogue import COURSE
 from warplab.course.notebooks.bundled import PACKAGE
 from warplab.course.sealed_exercise import SealedExercise, seals_of
 from warplab.course.value_exercise import ValueExercise
@@ -21,7 +22,7 @@ _IMPORT = f"from {SealedExercise.__module__} import {SealedExercise.__name__}"
 def sealed_modules(names: tuple[str, ...]) -> dict[str, str]:
     """The new text of each file in FOLDER that has such an exercise, by its path there."""
     texts = {}
-    for module in catalogue.MODULES:
+    for module in (lab.checks for lab in COURSE.labs.values()):
         if chosen := _predictions(module.EXERCISES, names):
             path = Path(str(module.__file__))
             texts[str(path.relative_to(FOLDER))] = _sealed(path.read_text("utf-8"), chosen)[0]

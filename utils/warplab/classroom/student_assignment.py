@@ -1,11 +1,11 @@
 """What one student is set. It holds no secret, so the student's own process may see it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from warplab.classroom.custom_exercises import load_checks
 from warplab.classroom.variants import variant_exercise
-from warplab.course.catalogue import EXERCISES, GOALS, LABS, find_exercise
+from warplab.course.catalogue import Catalogue, Lab, current_catalogue, use_catalogue
 from warplab.course.verdict import Exercise
 
 
@@ -24,17 +24,13 @@ class StudentAssignment:
         """As this student is set it."""
         if name in self.variants:
             return variant_exercise(name, self.variants[name])
-        for file_name, text in self.checks.items():
-            for own in load_checks(file_name, text).EXERCISES:
-                if own.name == name:
-                    found: Exercise = own
-                    return found
-        return find_exercise(name)
+        return self._catalogue().exercise(name)
 
     def put_in_force(self) -> None:
         """From now on `wl.check` and `wl.summary` know the teacher's own exercises."""
-        for file_name, text in self.checks.items():
-            module = load_checks(file_name, text)
-            LABS[module.LAB] = list(module.EXERCISES)
-            GOALS[module.LAB] = list(getattr(module, "GOALS", []))
-            EXERCISES.update({exercise.name: exercise for exercise in module.EXERCISES})
+        use_catalogue(self._catalogue())
+
+    def _catalogue(self) -> Catalogue:
+        modules = (load_checks(*file) for file in self.checks.items())
+        own = {module.LAB: Lab(module.LAB, own_checks=module) for module in modules}
+        return replace(current_catalogue(), labs={**current_catalogue().labs, **own})

@@ -10,16 +10,16 @@ from warplab.colab.links import self_contained
 from warplab.colab.notebook import colab_text
 from warplab.colab.source import Source
 from warplab.colab.wheel import package_files
+from warplab.course.catalogue import COURSE
 from warplab.course.notebooks.bundled import lab_sources
 from warplab.course.notebooks.ipynb import origin_of
 from warplab.course.notebooks.source import LabSource
-from warplab.course.syllabus import SYLLABUS
 from warplab.workspace.contents import sealed
 from warplab.workspace.copying import Outcome, update_files
 from warplab.workspace.kinds import Kind, kind_of
 
 INDEX = "README.md"
-_TITLES = {name: title for part in SYLLABUS.values() for name, title in part.items()}
+_TITLES = {lab.name: lab.title for lab in COURSE.labs.values()}
 
 
 def export(

@@ -2,9 +2,7 @@
 
 import re
 
-from warplab.course.large_libraries import LABS_THAT_USE
-
-LARGE_LIBRARIES = tuple(LABS_THAT_USE)
+from warplab.course.catalogue import LARGE_LIBRARIES, labs_that_use
 
 
 def large_libraries(lab: str, own_code: str = "") -> list[str]:
@@ -12,5 +10,5 @@ def large_libraries(lab: str, own_code: str = "") -> list[str]:
     return [
         name
         for name in LARGE_LIBRARIES
-        if lab in LABS_THAT_USE[name] or re.search(rf"(?m)^\s*(import|from) {name}\b", own_code)
+        if lab in labs_that_use(name) or re.search(rf"(?m)^\s*(import|from) {name}\b", own_code)
     ]

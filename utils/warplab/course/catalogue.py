@@ -1,43 +1,136 @@
-"""Exercises and goals, by lab. Their names are permanent: notebooks and grades refer to them."""
+"""The labs, with their exercises and goals. The names are permanent: grades refer to them.
+
+`doctor` and `colab` read this where Numba does not load, so a lab's code is imported on first use.
+"""
+
+from __future__ import annotations
 
 import difflib
-import importlib
 import os
-import pkgutil
+import tomllib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
 from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from warplab.course import labs
-from warplab.course.goal import Goal
-from warplab.course.verdict import Exercise
+if TYPE_CHECKING:
+    from warplab.course.goal import Goal
+    from warplab.course.verdict import Exercise
 
+T = TypeVar("T")
 
-def _exercises_of(lab: str) -> ModuleType:
-    package = importlib.import_module(f"{labs.__name__}.{lab}")
-    # The grader gives a student's process copies of the modules, without the formulas that are set.
-    if sealed := os.environ.get("WARPLAB_SEALED_CHECKS"):
-        package.__path__.insert(0, os.path.join(sealed, lab))
-    return importlib.import_module(f"{package.__name__}.exercises")
+# The grader gives a student's process copies of the modules, without the formulas that are set.
+_SEALED = os.environ.get("WARPLAB_SEALED_CHECKS")
 
 
-MODULES = [_exercises_of(m.name) for m in pkgutil.iter_modules(labs.__path__) if m.name != "shared"]
+@dataclass(frozen=True)
+class Lab:
+    """The fields are the keys of a lab.toml, which CONTRIBUTING.md explains."""
 
-LABS: dict[str, list[Exercise]] = {
-    module.LAB: list(module.EXERCISES) for module in sorted(MODULES, key=lambda m: m.LAB)
-}
-EXERCISES = {exercise.name: exercise for lab in LABS.values() for exercise in lab}
-GOALS: dict[str, list[Goal]] = {module.LAB: getattr(module, "GOALS", []) for module in MODULES}
+    name: str
+    """Of its notebook, such as "07_coalescing". A teacher's own lab has only its number."""
+    title: str = ""
+    part: str = ""
+    topics: str = ""
+    learn_to: str = ""
+    libraries: Sequence[str] = ()
+    models: Sequence[str] = ()
+    rung: Mapping[str, Any] | None = None
+    own_checks: ModuleType | None = None
+    """A teacher's module, in place of the exercises.py that a lab of the course has."""
+
+    @property
+    def number(self) -> str:
+        return self.name[:2]
+
+    @cached_property
+    def checks(self) -> ModuleType:
+        if self.own_checks:
+            return self.own_checks
+        package = import_module(f"warplab.course.labs.lab{self.name}")
+        if _SEALED:
+            package.__path__.insert(0, os.path.join(_SEALED, f"lab{self.name}"))
+        return import_module(f"{package.__name__}.exercises")
+
+    @cached_property
+    def exercises(self) -> Mapping[str, Exercise]:
+        return {exercise.name: exercise for exercise in self.checks.EXERCISES}
+
+    @cached_property
+    def goals(self) -> Mapping[str, Goal]:
+        return {goal.name: goal for goal in getattr(self.checks, "GOALS", ())}
 
 
-def find_exercise(name: str) -> Exercise:
-    if isinstance(name, str) and name in EXERCISES:
-        return EXERCISES[name]
-    (nearest,) = difflib.get_close_matches(str(name), EXERCISES, n=1, cutoff=0)
-    raise ValueError(f"There is no exercise called {name!r}. Did you mean {nearest!r}?")
+@dataclass(frozen=True)
+class Catalogue:
+    """A handout or a grader makes its own from the course's, with `dataclasses.replace`."""
+
+    labs: Mapping[str, Lab]
+    """By number."""
+    variants: Mapping[str, Exercise] = field(default_factory=dict)
+    """By name, what `wl.check` judges in place of a lab's exercise."""
+    hints: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """By exercise, those that come before the course's."""
+
+    @cached_property
+    def exercises(self) -> Mapping[str, Exercise]:
+        """All of them, as the labs have them. This imports every lab."""
+        return {name: each for lab in self.labs.values() for name, each in lab.exercises.items()}
+
+    def lab_of(self, exercise: str) -> Lab:
+        return self._find("exercise", exercise, lambda lab: dict.fromkeys(lab.exercises, lab))
+
+    def exercise(self, name: str) -> Exercise:
+        """As its lab has it, whatever `variants` holds."""
+        return self.lab_of(name).exercises[name]
+
+    def goal(self, name: str) -> Goal:
+        return self._find("goal", name, lambda lab: lab.goals)
+
+    def _find(self, kind: str, name: str, named_in: Callable[[Lab], Mapping[str, T]]) -> T:
+        names: list[str] = []
+        # A teacher's goal may have the name of one of the course's.
+        for lab in sorted(self.labs.values(), key=lambda lab: not lab.own_checks):
+            if isinstance(name, str) and name in named_in(lab):
+                return named_in(lab)[name]
+            names += named_in(lab)
+        (nearest,) = difflib.get_close_matches(str(name), names, n=1, cutoff=0)
+        raise ValueError(f"There is no {kind} called {name!r}. Did you mean {nearest!r}?")
 
 
-def find_goal(name: str) -> Goal:
-    goals = {goal.name: goal for lab in GOALS.values() for goal in lab}
-    if isinstance(name, str) and name in goals:
-        return goals[name]
-    (nearest,) = difflib.get_close_matches(str(name), goals, n=1, cutoff=0)
-    raise ValueError(f"There is no goal called {name!r}. Did you mean {nearest!r}?")
+def read_labs(folder: Path) -> dict[str, Lab]:
+    """By number, in the course's order."""
+    labs: dict[str, Lab] = {}
+    for path in sorted(folder.glob("lab[0-9][0-9]_*/lab.toml")):
+        try:
+            lab = Lab(path.parent.name[3:], **tomllib.loads(path.read_text("utf-8")))
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{path} is not valid: {error}") from None
+        if (first := labs.setdefault(lab.number, lab)) is not lab:
+            raise ValueError(f"The labs {first.name} and {lab.name} have the same number.")
+    return labs
+
+
+COURSE = Catalogue(read_labs(Path(__file__).with_name("labs")))
+_in_use = COURSE
+
+
+def current_catalogue() -> Catalogue:
+    """The one that `wl.check`, `wl.hint`, `wl.gain` and `wl.summary` look in."""
+    return _in_use
+
+
+def use_catalogue(catalogue: Catalogue) -> None:
+    global _in_use
+    _in_use = catalogue
+
+
+def labs_that_use(library: str) -> list[str]:
+    return [lab.number for lab in COURSE.labs.values() if library in lab.libraries]
+
+
+LARGE_LIBRARIES = tuple(sorted({name for lab in COURSE.labs.values() for name in lab.libraries}))
+"""Those that only some labs need."""

@@ -12,6 +12,7 @@ import numpy as np
 from numba import cuda
 
 from warplab.course import problems
+from warplab.course.catalogue import COURSE
 from warplab.course.checking.check import passes
 from warplab.course.kernel_exercise import run_problem
 from warplab.course.ladder_times.measured import LadderTimes, measure_ladder
@@ -21,7 +22,7 @@ from warplab.course.verdict import Answer
 from warplab.course.verification import large_matmul, why_wrong
 from warplab.definitions.judging import with_current_definitions
 from warplab.hardware import GPU
-from warplab.hardware.instructions import TENSOR_CORES, gpu_with, has_instruction, what_is_lacking
+from warplab.hardware.instructions import gpu_with, has_instruction, what_is_lacking
 from warplab.model.timing import Timing
 from warplab.runtime.backend import current
 from warplab.runtime.timing.cublas import published_reference
@@ -70,18 +71,7 @@ class Rung:
         return bool((problem.errors(run_problem(self.matmul, problem, inputs), inputs) <= 1).all())
 
 
-RUNGS = [
-    Rung("naive", "06", "matmul.naive"),
-    Rung("coalesced", "07", "matmul.coalesced"),
-    Rung("cpp", "08", "matmul.cpp"),
-    Rung("tiled", "09", "matmul.tiled"),
-    Rung("registers", "11", "matmul.registers"),
-    Rung("warp_tiled", "12", "matmul.warp_tiled", multiple=4),
-    Rung("wmma", "13", "matmul.wmma_shared", "float16", 16, TENSOR_CORES),
-    Rung("mma", "14", "matmul.mma", "float16", 16, "ldmatrix"),
-    Rung("pipelined", "15", "matmul.pipelined", "float16", 16, "cp.async"),
-    Rung("hopper", "16", "matmul.hopper", "float16", 16, "wgmma"),
-]
+RUNGS = [Rung(lab=lab.number, **lab.rung) for lab in COURSE.labs.values() if lab.rung]
 
 
 def rungs_for(gpu: GPU) -> list[Rung]:

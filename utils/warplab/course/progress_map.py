@@ -1,12 +1,10 @@
 """wl.progress."""
 
-from warplab.course.catalogue import LABS
+from warplab.course.catalogue import COURSE, Lab
 from warplab.course.checking.check import latest_verdicts
-from warplab.course.ladder import RUNGS
 from warplab.course.progress.drive import upload
 from warplab.course.progress.format import STATUSES, Achievements
 from warplab.course.progress.saving import progress_file, timing_of, why_not_saved, will_vanish
-from warplab.course.syllabus import SYLLABUS
 from warplab.display import on_colab
 from warplab.views.progress import LabProgress, Progress
 
@@ -27,21 +25,17 @@ def progress() -> Progress:
         verdicts = latest_verdicts.items()
         achieved = Achievements({n: v.status for n, v in verdicts if v.status in STATUSES})
         note = f"Only this run's checks are shown. Nothing is saved, because {why_not_saved()}."
-    labs = [
-        _lab(part, name, title, achieved)
-        for part, titles in SYLLABUS.items()
-        for name, title in titles.items()
-    ]
+    labs = [_lab(lab, achieved) for lab in COURSE.labs.values()]
     return Progress(labs, note, has_links=not on_colab())
 
 
-def _lab(part: str, name: str, title: str, achieved: Achievements) -> LabProgress:
-    exercises = (exercise.name for exercise in LABS.get(name[:2], ()))
-    statuses = {each: achieved.exercises.get(each, "not started") for each in exercises}
-    rungs = [rung.name for rung in RUNGS if rung.lab == name[:2]]
+def _lab(lab: Lab, achieved: Achievements) -> LabProgress:
+    statuses = {each: achieved.exercises.get(each, "not started") for each in lab.exercises}
+    rung = lab.rung and lab.rung["name"]
     # Verified if any is, then at the largest size, and of those the latest to be improved.
     times = sorted(
-        (t for t in achieved.times if t["rung"] in rungs), key=lambda t: (t["verified"], t["size"])
+        (t for t in achieved.times if t["rung"] == rung), key=lambda t: (t["verified"], t["size"])
     )
     best = (int(times[-1]["size"]), timing_of(times[-1])) if times else None
-    return LabProgress(part, name, title, statuses, best, all(t["verified"] for t in times[-1:]))
+    is_verified = all(t["verified"] for t in times[-1:])
+    return LabProgress(lab.part, lab.name, lab.title, statuses, best, is_verified)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
-from warplab.course.catalogue import GOALS, LABS
+from warplab.course.catalogue import current_catalogue
 from warplab.course.checking.check import latest_verdicts
 from warplab.course.checking.gains import latest_gains
 from warplab.course.goal import Gain
@@ -70,14 +70,14 @@ class Summary:
 
 def summary(lab: str, ladder: Ladder | None = None) -> Summary:
     """The latest verdict on each exercise of a lab, with the learner's time from `ladder`."""
-    number = str(lab).zfill(2)
-    if number not in LABS:
-        raise ValueError(f"There is no lab {lab!r}. The labs are: {', '.join(LABS)}.")
-    verdicts = {exercise.name: latest_verdicts.get(exercise.name) for exercise in LABS[number]}
+    number, labs = str(lab).zfill(2), current_catalogue().labs
+    if number not in labs:
+        raise ValueError(f"There is no lab {lab!r}. The labs are: {', '.join(labs)}.")
+    verdicts = {name: latest_verdicts.get(name) for name in labs[number].exercises}
     statuses: dict[str, str] = {
         name: "not checked" if v is None else v.status for name, v in verdicts.items()
     }
-    gains = {goal.name: latest_gains.get(goal.name) for goal in GOALS[number]}
+    gains = {name: latest_gains.get(name) for name in labs[number].goals}
     if on_colab():
         upload(progress_file())
     return Summary(number, statuses, ladder, gains)

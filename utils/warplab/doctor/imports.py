@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib import metadata
 from importlib.machinery import PathFinder
 
-from warplab.course.large_libraries import LABS_THAT_USE
+from warplab.course.catalogue import LARGE_LIBRARIES, labs_that_use
 from warplab.display import on_colab
 from warplab.doctor.findings import Finding, Status
 from warplab.doctor.isolation import Outcome
@@ -24,7 +24,7 @@ _PROVIDERS = {"cuda": "cuda-bindings", "cupy": "cupy-cuda12x", "numba_cuda": "nu
 
 def shadowed_modules(folder: str = ".") -> list[Finding]:
     """A notebook imports from its own folder first."""
-    names = dict.fromkeys(map(_package, (*CORE, *EVERY_LAB, *LABS_THAT_USE)))
+    names = dict.fromkeys(map(_package, (*CORE, *EVERY_LAB, *LARGE_LIBRARIES)))
     return [
         Finding(_severity(name), "Imports", f"{name}.py here hides the real {name}.", "Rename it.")
         for name in names
@@ -37,11 +37,11 @@ def _package(module: str) -> str:
 
 
 def _severity(package: str) -> Status:
-    return "WARN" if package == "cupy" or package in LABS_THAT_USE else "FAIL"
+    return "WARN" if package == "cupy" or package in LARGE_LIBRARIES else "FAIL"
 
 
 def _who_needs(package: str) -> str:
-    if labs := LABS_THAT_USE.get(package):
+    if labs := labs_that_use(package):
         return f"lab{'s' * (len(labs) > 1)} {', '.join(labs)}"
     return "using a real GPU" if package == "cupy" else "labs throughout the course"
 
@@ -75,7 +75,7 @@ def libraries(outcomes: Sequence[Outcome], known_errors: set[str]) -> list[Findi
 def _not_installed(names: Sequence[str]) -> Finding:
     described = [f"{n} (for {_who_needs(n)})" if _severity(n) == "WARN" else n for n in names]
     text = f"Not installed: {'; '.join(described)}."
-    if on_colab() and set(names) <= set(LABS_THAT_USE):
+    if on_colab() and set(names) <= set(LARGE_LIBRARIES):
         return Finding("note", "Libraries", f"{text} A lab's first cell installs what it needs.")
     status: Status = "FAIL" if "FAIL" in map(_severity, names) else "WARN"
     return install(status, "Libraries", text, [_PROVIDERS.get(name, name) for name in names])

@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Callable, Sequence
 
-from warplab.course.large_libraries import LABS_THAT_USE
+from warplab.course.catalogue import LARGE_LIBRARIES
 from warplab.doctor import imports, jupyter, packages, storage, system
 from warplab.doctor.findings import Finding
 from warplab.doctor.isolation import Outcome, started
@@ -83,7 +83,7 @@ def _in_other_processes(timeout: float) -> list[Finding]:
     settings = dict.fromkeys(system.HARMFUL, "0")
     with (
         started([*imports.CORE, *_PROBES], timeout, settings) as first,
-        started([*imports.EVERY_LAB, *LABS_THAT_USE], timeout, settings) as second,
+        started([*imports.EVERY_LAB, *LARGE_LIBRARIES], timeout, settings) as second,
     ):
         core, others = first.outcomes(), second.outcomes()
     loading = imports.core(core)

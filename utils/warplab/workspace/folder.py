@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
+from warplab.course.catalogue import COURSE
 from warplab.course.notebooks.ipynb import holds_work
-from warplab.course.syllabus import SYLLABUS
 
 DEFAULT = Path("warplab-labs")
 
@@ -20,7 +20,7 @@ def default_folder() -> Path:
     """This one only if it is empty or has labs, so that a home folder is not strewn with them."""
     here = Path()
     names = {path.name for path in here.iterdir() if not path.name.startswith(".")}
-    has_labs = any(f"{lab}.ipynb" in names for part in SYLLABUS.values() for lab in part)
+    has_labs = any(f"{lab.name}.ipynb" in names for lab in COURSE.labs.values())
     return here if has_labs or not names or checkout_of(here) else DEFAULT
 
 

@@ -29,7 +29,7 @@ from warplab.classroom.evidence.skipping import ANSWERS, Skipped, Skipper, show_
 from warplab.classroom.records import Notebook
 from warplab.classroom.student_assignment import StudentAssignment
 from warplab.classroom.variants.catalogue import variants_of
-from warplab.course.catalogue import LABS, find_exercise
+from warplab.course.catalogue import current_catalogue
 from warplab.course.checking import check as checking
 from warplab.course.verdict import Verdict, describe_exception
 
@@ -94,9 +94,10 @@ class _Collection:
         """For each exercise, where to look for its answer if no check finds it."""
         written = {name: answer for checks in self.checks.values() for name, answer in checks}
         # Every ladder lab calls its answer `matmul`, so another lab's expression would mislead.
-        own = [lab for lab in LABS if any(each.name in written for each in LABS[lab])]
-        labs = [self.notebook.lab] if self.notebook.lab else own or LABS
-        ours = {exercise.name for lab in labs for exercise in LABS.get(lab, ())}
+        known = current_catalogue().labs
+        own = [lab for lab in known if written.keys() & known[lab].exercises]
+        labs = [self.notebook.lab] if self.notebook.lab else own or known
+        ours = {name for lab in labs if lab in known for name in known[lab].exercises}
         fallbacks: dict[str, list[ast.expr]] = {}
         for name in self.assigned.exercises:
             fallbacks[name] = [written[name]] if name in written else []
@@ -179,7 +180,11 @@ class _Collection:
             self._keep(exercise, answer, next(map(ast.unparse, written), ""), self.running.cell)
 
         def judge() -> Verdict:
-            found = self.assigned.exercise(exercise) if is_set else find_exercise(exercise)
+            found = (
+                self.assigned.exercise(exercise)
+                if is_set
+                else current_catalogue().exercise(exercise)
+            )
             return checking.judge(found, answer)
 
         return _LateVerdict(judge, self.skipper)

@@ -13,8 +13,9 @@ from warplab.classroom.gradescope import scripts
 from warplab.classroom.gradescope.results import unfinished
 from warplab.classroom.grading.reference_submission import reference_submission
 from warplab.classroom.records_json import as_json
-from warplab.colab.libraries import LARGE_LIBRARIES, large_libraries
+from warplab.colab.libraries import large_libraries
 from warplab.colab.wheel import make_wheel, package_files
+from warplab.course.catalogue import LARGE_LIBRARIES
 
 FORMAT_VERSION = 1
 DEFAULT_MINUTES = 10

@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from warplab.classroom.assignment import Assignment
-from warplab.classroom.custom_exercises import COURSE_LABS
 from warplab.classroom.handout import record
 from warplab.classroom.handout.cells import handout_cells
 from warplab.classroom.handout.leaks import solutions_of
@@ -16,6 +15,7 @@ from warplab.colab.first_cell import carried, first_cell
 from warplab.colab.libraries import large_libraries
 from warplab.colab.notebook import colab_text
 from warplab.colab.wheel import ANSWERS, make_wheel, package_files
+from warplab.course.catalogue import COURSE
 from warplab.course.checking.hints import LEFT_OUT, STEPS
 from warplab.course.ladder import RUNGS
 from warplab.course.notebooks.bundled import PACKAGE
@@ -55,7 +55,7 @@ def handout_texts(
     sources = {lab: LabSource.parse(*source_of(lab, assignment.files)) for lab in assignment.labs}
     marked = {}
     for lab, source in sources.items():
-        if lab not in COURSE_LABS:
+        if lab not in COURSE.labs:
             require_sound(source, assignment.labs[lab])
             solutions = solutions_of(sources.values(), assignment.points)
             marked[lab] = with_missing_marks(source, solutions)

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from warplab.classroom.assignment import Assignment
-from warplab.classroom.custom_exercises import COURSE_LABS
 from warplab.classroom.evidence.scoring import NO_ANSWER
 from warplab.classroom.handout.leaks import Solution, solutions_of, with_marks
 from warplab.classroom.handout.redaction import MARK
@@ -15,6 +14,7 @@ from warplab.classroom.job import grade_one
 from warplab.classroom.notebooks import read_notebook
 from warplab.classroom.records import Submission
 from warplab.classroom.settings.labs import source_of
+from warplab.course.catalogue import COURSE
 from warplab.course.checking.hints import LEFT_OUT
 from warplab.course.notebooks.source import EARLIER_ANSWER, Cell, LabSource, LabSourceError
 
@@ -108,7 +108,7 @@ def _is_like_a_marker(text: str) -> bool:
 
 def require_not_started(assignment: Assignment, files: Mapping[str, bytes]) -> None:
     """Grade each own lab of the handout as it is. The course's own have tests that do so."""
-    for lab in sorted(assignment.labs.keys() - COURSE_LABS.keys()):
+    for lab in sorted(assignment.labs.keys() - COURSE.labs.keys()):
         source = LabSource.parse(*source_of(lab, assignment.files))
         name = f"{source.name}.ipynb"
         notebook = read_notebook(name, files[name], assignment.labs)

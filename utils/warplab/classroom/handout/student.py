@@ -2,13 +2,14 @@
 
 import os
 import tempfile
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from warplab.classroom.handout.record import find_handout
 from warplab.classroom.variants.draw import normal_id
 from warplab.colab.front_end import open_notebook
-from warplab.course.checking.hints import handout_hints
+from warplab.course.catalogue import current_catalogue, use_catalogue
 from warplab.display import in_notebook
 
 
@@ -25,8 +26,7 @@ def start(student_id: object, handout: str) -> None:
         path = Path(_folder().name, "gpu.toml")
         path.write_text(found.assignment.gpu_file, "utf-8")
         os.environ["WARPLAB_GPU"] = str(path)
-    handout_hints.clear()
-    handout_hints.update({name: list(steps) for name, steps in found.hints.items()})
+    use_catalogue(replace(current_catalogue(), hints=found.hints))
     if isinstance(student_id, str) and normal_id(student_id):
         print(f"{found.assignment.title}, for {student_id.strip()}.")
     else:

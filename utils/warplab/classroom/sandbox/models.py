@@ -5,19 +5,18 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from warplab.course.catalogue import LABS
+from warplab.course.catalogue import COURSE
 from warplab.course.language_models import FILES, FOLDER_VARIABLE, MODELS, fetch_model, stored_model
 from warplab.errors import ModelUnavailable
 
 MODEL_MISSING = "A language model that the lab uses was not on the grading machine."
-_MODELS_OF_LAB = {"23": ["distilgpt2"], "26": ["distilgpt2", "gpt2"], "29": ["distilgpt2"]}
 
 
 def fetch_models(exercises: Iterable[str]) -> list[str]:
     """Those that these exercises' labs use. For each that cannot be had, returns what to do."""
     names = set(exercises)
-    labs = [lab for lab in _MODELS_OF_LAB if any(exercise.name in names for exercise in LABS[lab])]
-    models = sorted({model for lab in labs for model in _MODELS_OF_LAB[lab]})
+    labs = [lab for lab in COURSE.labs.values() if lab.models and names & lab.exercises.keys()]
+    models = sorted({model for lab in labs for model in lab.models})
     return [complaint for model in models if (complaint := _fetch_once(model))]
 
 

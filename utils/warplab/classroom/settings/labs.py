@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from warplab.classroom.custom_exercises import COURSE_LABS, load_checks
+from warplab.classroom.custom_exercises import load_checks
 from warplab.classroom.sheets.encoding import encoding_of
-from warplab.course.catalogue import LABS
+from warplab.course.catalogue import COURSE
 from warplab.course.notebooks.bundled import lab_sources
 from warplab.course.verdict import Exercise
 
@@ -48,14 +48,14 @@ def find_lab(entry: str, folder: Path) -> Lab:
     """`entry` is a number, or the path of a source from `folder`."""
     if not entry.endswith(".py"):
         number = entry.zfill(2)
-        if entry in COURSE_LABS.values():
+        if any(entry == lab.name for lab in COURSE.labs.values()):
             number = entry[:2]
-        if number not in COURSE_LABS:
+        if number not in COURSE.labs:
             raise ValueError(
-                f"There is no lab {entry!r}. Give a number from {min(COURSE_LABS)} to"
-                f" {max(COURSE_LABS)}, or the .py file of a lab of your own."
+                f"There is no lab {entry!r}. Give a number from {min(COURSE.labs)} to"
+                f" {max(COURSE.labs)}, or the .py file of a lab of your own."
             )
-        return Lab(number, {exercise.name: exercise for exercise in LABS[number]})
+        return Lab(number, COURSE.labs[number].exercises)
 
     source, files = path_within(entry), {}
     for path, what in ((source, "source"), (checks_path(source), "checks")):
@@ -70,7 +70,7 @@ def find_lab(entry: str, folder: Path) -> Lab:
             f" {module.LAB}_topic.py."
         )
     exercises = {exercise.name: exercise for exercise in module.EXERCISES}
-    taken = {exercise.name for number in COURSE_LABS for exercise in LABS[number]}
+    taken = set(COURSE.exercises)
     for exercise in module.EXERCISES:
         if exercise.name in taken:
             raise ValueError(f"{entry}: there is already an exercise called {exercise.name}.")
@@ -83,5 +83,5 @@ def source_of(number: str, files: Mapping[str, str]) -> tuple[str, str]:
     for path in map(PurePosixPath, files):
         if path.name.startswith(f"{number}_") and str(checks_path(path)) in files:
             return path.stem, files[str(path)]
-    (file,) = (path for path in lab_sources() if path.stem == COURSE_LABS[number])
+    (file,) = (path for path in lab_sources() if path.stem == COURSE.labs[number].name)
     return file.stem, file.read_text("utf-8")

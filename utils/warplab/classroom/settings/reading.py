@@ -14,7 +14,7 @@ from warplab.classroom.assignment import Assignment, Question, named_gpu
 from warplab.classroom.records import Limits
 from warplab.classroom.settings.labs import Lab, find_lab, path_within, read_text
 from warplab.classroom.variants import RUNG_VARIANTS, variant_key
-from warplab.course.catalogue import LABS
+from warplab.course.catalogue import COURSE
 from warplab.hardware import DEFAULT_GPU
 from warplab.hardware.choice import is_path
 from warplab.hardware.names import table_entry
@@ -143,8 +143,8 @@ def _points(table: Mapping[str, Any], labs: Mapping[str, Lab]) -> dict[str, floa
             raise ValueError(f"[points] has {name} twice.")
         given[name] = value
     offered = {name: each for lab in labs.values() for name, each in lab.exercises.items()}
-    for number, exercises in LABS.items():
-        for name in {each.name for each in exercises} & given.keys() - offered.keys():
+    for number, other in COURSE.labs.items():
+        for name in other.exercises.keys() & given.keys() - offered.keys():
             raise ValueError(f"{name} is in lab {number}, which is not in `labs`.")
     _refuse_unknown(given, offered, "exercise")
     refused = [f"{name}: {why}" for name in given if (why := why_not_gradable(offered[name]))]

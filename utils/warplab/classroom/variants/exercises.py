@@ -8,7 +8,7 @@ import numpy as np
 from warplab.classroom.variants.catalogue import Layout, Variant, find_variant
 from warplab.classroom.variants.mistakes import mistakes_of
 from warplab.course.budgets import COALESCED_LOADS, COALESCED_STORES
-from warplab.course.catalogue import EXERCISES
+from warplab.course.catalogue import COURSE
 from warplab.course.kernel_exercise import KernelExercise
 from warplab.course.labs.shared.tile_budgets import few_conflicts
 from warplab.course.problems import Formula, Problem, matmul
@@ -21,7 +21,7 @@ _TURNED_TILE = few_conflicts(
 
 def plain_exercise(exercise: str) -> KernelExercise:
     """As the lab has it."""
-    found = EXERCISES[exercise]
+    found = COURSE.exercise(exercise)
     assert isinstance(found, KernelExercise)
     return found
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from warplab.course.catalogue import find_exercise
+from warplab.course.catalogue import current_catalogue
 from warplab.course.checking.verdict_cache import fingerprint
 from warplab.course.progress.saving import save_verdict
 from warplab.course.verdict import Exercise, Verdict
@@ -12,16 +12,15 @@ from warplab.machine import MachineError
 from warplab.triton_bridge.launches import is_triton_kernel
 
 latest_verdicts: dict[str, Verdict] = {}
-stand_ins: dict[str, Exercise] = {}
-"""By name, what `check` judges in place of the course's exercise: a handout's variants."""
 _passed: dict[str, object] = {}
 """For each exercise, the fingerprint of the last answer that passed."""
 
 
 def check(exercise: str, answer: Callable[..., object]) -> Verdict:
     """Judge an answer. A wrong one gives a Verdict that says why, and never an exception."""
-    found = find_exercise(exercise)
-    verdict = judge(stand_ins.get(exercise, found), answer)
+    catalogue = current_catalogue()
+    found = catalogue.exercise(exercise)
+    verdict = judge(catalogue.variants.get(exercise, found), answer)
     latest_verdicts[exercise] = verdict
     save_verdict(verdict)
     return verdict
@@ -34,7 +33,7 @@ def judge(exercise: Exercise, answer: Callable[..., object]) -> Verdict:
     try:
         with without_internals(), judging(answer):
             verdict = exercise.judge(answer)
-            if verdict.passed and exercise is not stand_ins.get(exercise.name):
+            if verdict.passed and exercise is not current_catalogue().variants.get(exercise.name):
                 _passed[exercise.name] = fingerprint(exercise, answer)
     except (OutOfDateError, MachineError) as error:
         return Verdict(exercise.name, "not checked", str(error).splitlines())
@@ -51,7 +50,7 @@ def not_a_function(type_name: str) -> str:
 @with_current_definitions
 def passes(exercise: str, answer: Callable[..., object]) -> bool:
     """Whether `check` would pass it. Launches that have passed already are not run again."""
-    found, known = find_exercise(exercise), _passed.get(exercise)
+    found, known = current_catalogue().exercise(exercise), _passed.get(exercise)
     if known is not None and known == fingerprint(found, answer):
         return True
     return found.judge(answer).passed

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from warplab.course.catalogue import find_goal
+from warplab.course.catalogue import current_catalogue
 from warplab.course.goal import Gain, Goal
 from warplab.model.timing import Timing
 
@@ -13,7 +13,7 @@ latest_gains: dict[str, Gain] = {}
 
 def gain(goal: str, baseline: Timing | float, result: Timing | float) -> Gain:
     """Hold a result against the baseline of one of a lab's goals. `wl.summary` lists the latest."""
-    found = find_goal(goal)
+    found = current_catalogue().goal(goal)
     if found.source and isinstance(result, Timing) and not isinstance(baseline, Timing):
         held = _against_limit(found, _amount(baseline), result)
     elif isinstance(baseline, Timing) or isinstance(result, Timing):

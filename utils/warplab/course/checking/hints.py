@@ -4,14 +4,12 @@ import json
 from dataclasses import dataclass
 from importlib import resources
 
-from warplab.course.catalogue import LABS, find_exercise
+from warplab.course.catalogue import current_catalogue
 
 STEPS = ("a nudge", "the idea", "nearly the code")
 
 LEFT_OUT = "Your assignment leaves this hint out."
 
-handout_hints: dict[str, list[str]] = {}
-"""A handout's own, which come before the course's."""
 _shown: dict[str, int] = {}
 
 
@@ -31,18 +29,17 @@ class Hint:
 
 def hint(exercise: str, step: int | None = None) -> Hint:
     """The next hint for an exercise, or the one at `step`: 1, 2 or 3."""
-    find_exercise(exercise)
+    lab = current_catalogue().lab_of(exercise)
     if step is None:
         step = min(_shown.get(exercise, 0) + 1, len(STEPS))
     if step not in range(1, len(STEPS) + 1):
         raise ValueError(f"A hint's step is 1, 2 or 3, not {step!r}.")
-    hints = handout_hints.get(exercise) or _course_hints(exercise)
+    hints = current_catalogue().hints.get(exercise) or _course_hints(lab.number, exercise)
     _shown[exercise] = int(step)
     return Hint(int(step), hints[int(step) - 1])
 
 
-def _course_hints(exercise: str) -> list[str]:
-    (lab,) = (n for n, exercises in LABS.items() if exercise in (each.name for each in exercises))
+def _course_hints(lab: str, exercise: str) -> list[str]:
     file = resources.files("warplab.answers").joinpath(f"hints_{lab}.json")
     if not file.is_file():
         return [LEFT_OUT] * len(STEPS)

@@ -1,1 +1,0 @@
-"""The checks of solutions/00_start_here.py."""

@@ -14,5 +14,4 @@ def _square(n: int) -> Problem:
     return Problem([x], y, lambda x: x * x, mistakes=mistakes)
 
 
-LAB = "00"
 EXERCISES = [KernelExercise("start.square", [_square(1000), _square(7)])]

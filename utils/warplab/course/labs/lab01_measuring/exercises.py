@@ -3,7 +3,6 @@
 from warplab.course.labs.lab01_measuring.timer_exercise import TimerExercise
 from warplab.course.value_exercise import ValueExercise
 
-LAB = "01"
 EXERCISES: list[TimerExercise | ValueExercise] = [
     ValueExercise(
         "measuring.job_seconds",

@@ -1,1 +1,0 @@
-"""The checks of solutions/02_first_kernels.py."""

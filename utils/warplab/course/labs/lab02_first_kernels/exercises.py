@@ -87,7 +87,6 @@ def _threads_needed(size: int, threads: int) -> tuple[int, int]:
     return -(-size // threads), -size % threads
 
 
-LAB = "02"
 EXERCISES: list[Exercise] = [
     ValueExercise(
         "kernels.cover",

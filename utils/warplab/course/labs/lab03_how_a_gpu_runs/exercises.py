@@ -78,7 +78,6 @@ def _occupancy(threads: int, max_warps: int, max_blocks: int) -> float:
     return min(max_warps // warps, max_blocks) * warps / max_warps
 
 
-LAB = "03"
 EXERCISES: list[KernelExercise | ValueExercise] = [
     ValueExercise(
         "execution.whereabouts",

@@ -1,1 +1,0 @@
-"""The checks of solutions/04_debugging.py."""

@@ -114,7 +114,6 @@ def _exp(n: int) -> Problem:
     return _of_vector(n, _series, mistakes)
 
 
-LAB = "04"
 EXERCISES: list[KernelExercise | ValueExercise] = [
     ValueExercise(
         "debugging.lands_on",

@@ -50,7 +50,6 @@ def _warps(gbps: float, latency_ns: float, sms: int, bytes_per_warp: int) -> flo
     return gbps * latency_ns / (sms * bytes_per_warp)
 
 
-LAB = "05"
 EXERCISES: list[KernelExercise | ValueExercise] = [
     ValueExercise(
         "roofline.bound",

@@ -1,1 +1,0 @@
-"""The checks of solutions/06_naive_matmul.py."""

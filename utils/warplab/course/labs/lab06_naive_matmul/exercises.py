@@ -28,7 +28,6 @@ def _matvec(m: int, k: int) -> Problem:
     return Problem(inputs, ArraySpec("y", (m,), "float32"), np.matmul, mistakes=mistakes)
 
 
-LAB = "06"
 EXERCISES: list[KernelExercise | ValueExercise] = [
     ValueExercise(
         "naive.least_seconds",

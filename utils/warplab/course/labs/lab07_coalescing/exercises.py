@@ -31,7 +31,6 @@ def _doublings(order: Literal["C", "F"]) -> list[Problem]:
     ]
 
 
-LAB = "07"
 EXERCISES: list[KernelExercise | ValueExercise] = [
     ValueExercise(
         "coalescing.sectors",

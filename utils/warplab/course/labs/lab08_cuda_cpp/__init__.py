@@ -1,1 +1,0 @@
-"""The checks of solutions/08_cuda_cpp.py."""

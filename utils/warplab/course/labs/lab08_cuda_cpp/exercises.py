@@ -34,7 +34,6 @@ def _issue_seconds(multiply_adds: int, instructions_each: float, sms: int, hertz
     return multiply_adds / 32 * instructions_each / (4 * sms * hertz)
 
 
-LAB = "08"
 EXERCISES: list[KernelExercise | ValueExercise] = [
     ValueExercise(
         "cpp.issue_seconds",

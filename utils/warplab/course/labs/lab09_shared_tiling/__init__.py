@@ -1,1 +1,0 @@
-"""The checks of solutions/09_shared_tiling.py."""

@@ -46,7 +46,6 @@ def _with_guard_mistakes(problem: Problem) -> Problem:
     return replace(problem, mistakes={**problem.mistakes, **mistakes})
 
 
-LAB = "09"
 EXERCISES: list[KernelExercise | ValueExercise] = [
     ValueExercise(
         "tiling.loads",

@@ -1,1 +1,0 @@
-"""The checks of solutions/10_bank_conflicts.py."""

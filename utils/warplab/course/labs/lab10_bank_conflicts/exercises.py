@@ -129,7 +129,6 @@ _TRANSPOSES = [
     transpose(*s) for s in [(128, 128), (45, 150), (141, 29), (2, 1100), (1, 1), MANY_TILES]
 ]
 
-LAB = "10"
 EXERCISES: list[Exercise] = [
     ValueExercise(
         "banks.wavefronts",

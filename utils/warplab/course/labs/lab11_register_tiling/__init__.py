@@ -1,1 +1,0 @@
-"""The checks of solutions/11_register_tiling.py."""

@@ -44,7 +44,6 @@ def _with_zeros(rows: int, columns: int, below: int, beside: int) -> Problem:
     )
 
 
-LAB = "11"
 EXERCISES: list[Exercise] = [
     ValueExercise(
         "registers.loads",

@@ -1,1 +1,0 @@
-"""The checks of solutions/12_warp_tiling.py."""

@@ -123,7 +123,6 @@ _MULTIPLES_OF_4 = [
     ]
 ]
 
-LAB = "12"
 EXERCISES: list[Exercise] = [
     ValueExercise(
         "warps.useful_share",

@@ -1,1 +1,0 @@
-"""The checks of solutions/13_tensor_cores.py."""

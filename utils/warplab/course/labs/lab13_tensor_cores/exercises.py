@@ -32,7 +32,6 @@ _MULTIPLES_OF_16 = _half(
     (128, 128, 128), (48, 272, 80), (304, 16, 48), (32, 48, 304), (16, 16, 16), (*MANY_TILES, 16)
 )
 
-LAB = "13"
 EXERCISES: list[KernelExercise | ValueExercise] = [
     ValueExercise(
         "tensor.flops_per_byte",

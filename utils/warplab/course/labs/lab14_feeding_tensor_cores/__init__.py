@@ -1,1 +1,0 @@
-"""The checks of solutions/14_feeding_tensor_cores.py."""

@@ -120,7 +120,6 @@ _WITH_LDMATRIX = Requirement(
 )
 _FED = [ON_TENSOR_CORES, THROUGH_SHARED_MEMORY]
 
-LAB = "14"
 EXERCISES: list[Exercise] = [
     ValueExercise(
         "feeding.flops_per_wavefront",

@@ -1,1 +1,0 @@
-"""The checks of solutions/15_async_pipelines.py."""

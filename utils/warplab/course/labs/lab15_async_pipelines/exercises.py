@@ -84,7 +84,6 @@ _FRAGMENTS_AHEAD = Requirement(
     " from before it, and multiply those after you have asked for the next.",
 )
 
-LAB = "15"
 EXERCISES: list[Exercise] = [
     ValueExercise(
         "pipeline.stages",

@@ -1,1 +1,0 @@
-"""The checks of solutions/16_hopper.py."""

@@ -270,7 +270,6 @@ def _whole_tiles() -> Problem:
 # The first has several tiles for each SM, and steps that end within a lap of the ring.
 _RAGGED = [(272, 272, 144), (48, 16, 336), (16, 16, 16), (*MANY_TILES, 16)]
 
-LAB = "16"
 EXERCISES: list[Exercise] = [
     ValueExercise(
         "hopper.copies_per_step",

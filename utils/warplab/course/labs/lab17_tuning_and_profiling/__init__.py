@@ -1,1 +1,0 @@
-"""The checks of solutions/17_tuning_and_profiling.py."""

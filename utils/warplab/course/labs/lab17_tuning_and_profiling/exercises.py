@@ -149,7 +149,6 @@ _DIAGNOSED = [
     (0.85, 0.82, 0.95, 0.0),
 ]
 
-LAB = "17"
 EXERCISES: list[TableExercise | ValueExercise] = [
     ValueExercise(
         "tuning.waves",

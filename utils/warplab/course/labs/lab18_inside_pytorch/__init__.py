@@ -1,1 +1,0 @@
-"""The checks of solutions/18_inside_pytorch.py."""

@@ -155,7 +155,6 @@ def _block_trials() -> Iterator[Trial]:
         yield Trial(f"x of {batch}×{length}×{width} and {heads} heads", (x, w, heads), assess)
 
 
-LAB = "18"
 EXERCISES: list[Exercise] = [
     ValueExercise(
         "pytorch.line_bytes",

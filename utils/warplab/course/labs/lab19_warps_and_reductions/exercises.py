@@ -221,7 +221,6 @@ _FEW_INSTRUCTIONS = _per_block(
     "Let each thread add up many elements in a register, and combine the threads once, at the end.",
 )
 
-LAB = "19"
 EXERCISES: list[Exercise] = [
     ValueExercise(
         "reductions.warp_turns",

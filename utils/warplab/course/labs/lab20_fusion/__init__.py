@@ -1,1 +1,0 @@
-"""The checks of solutions/20_fusion.py."""

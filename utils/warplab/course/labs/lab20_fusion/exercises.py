@@ -195,7 +195,6 @@ _WRITTEN_ONCE = Budget(
 _ON_CHIP: list[Budget | Requirement] = [_ONE_KERNEL, _IN_REGISTERS, COALESCED]
 _KEEP_THE_ROW = "Read each row once, keep it in registers, and write only the result."
 
-LAB = "20"
 EXERCISES: list[Exercise] = [
     ValueExercise(
         "fusion.eager_bytes",

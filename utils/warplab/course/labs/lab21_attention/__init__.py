@@ -1,1 +1,0 @@
-"""The checks of solutions/21_attention.py."""

@@ -185,7 +185,6 @@ _IN_REGISTERS = Budget(
     "An array has left the registers. Give its loops fixed bounds, and #pragma unroll.",
 )
 
-LAB = "21"
 EXERCISES: list[Exercise] = [
     TrialExercise("attention.formula", _formula_trials),
     ValueExercise(

@@ -1,1 +1,0 @@
-"""The checks of solutions/22_mixed_precision.py."""

@@ -322,7 +322,6 @@ _FEW_ATOMICS = Budget(
     "Keep a thread's largest in a variable, and use atomicMax once, after the loop.",
 )
 
-LAB = "22"
 EXERCISES: list[Exercise] = [
     ValueExercise(
         "precision.limits",

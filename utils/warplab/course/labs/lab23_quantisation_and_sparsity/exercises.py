@@ -258,7 +258,6 @@ _SPARSE_INSTRUCTION = Requirement(
     _is_sparse, "The tensor cores skip the zeros.", "No mma.sp instruction runs."
 )
 
-LAB = "23"
 EXERCISES: list[Exercise] = [
     ValueExercise(
         "quantise.speedup",

@@ -1,1 +1,0 @@
-"""The checks of solutions/24_triton.py."""

@@ -140,7 +140,6 @@ _FEW_SPILLS = Budget(
     "The tile does not fit in its threads' registers. Raise num_warps, or make it smaller.",
 )
 
-LAB = "24"
 EXERCISES: list[Exercise] = [
     ValueExercise(
         "triton.loads_per_thread",

@@ -9,8 +9,6 @@ from warplab.course.labs.lab25_streams.stream_exercise import (
 )
 from warplab.course.value_exercise import ValueExercise
 
-LAB = "25"
-
 
 def _pipeline_seconds(up: float, compute: float, down: float, chunks: int) -> float:
     return (up + compute + down + (chunks - 1) * max(up, compute, down)) / chunks

@@ -1,1 +1,0 @@
-"""The checks of solutions/26_llm_inference.py."""

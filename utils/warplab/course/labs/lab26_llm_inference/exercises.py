@@ -16,7 +16,6 @@ from warplab.course.labs.lab26_llm_inference.token_exercises import (
 from warplab.course.trial_exercise import Trial, TrialExercise, as_numbers
 from warplab.course.value_exercise import ValueExercise
 
-LAB = "26"
 DRAWS = 6000
 
 

@@ -1,1 +1,0 @@
-"""The checks of solutions/27_many_gpus.py."""

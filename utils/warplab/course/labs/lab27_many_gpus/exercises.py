@@ -7,8 +7,6 @@ from warplab.course.labs.lab27_many_gpus.worker_exercise import WorkerExercise
 from warplab.course.trial_exercise import TrialExercise
 from warplab.course.value_exercise import ValueExercise
 
-LAB = "27"
-
 EXERCISES = [
     ValueExercise(
         "parallel.root_bytes",

@@ -1,1 +1,0 @@
-"""The checks of solutions/28_hardware_and_budgets.py."""

@@ -250,7 +250,6 @@ def _gpu_hours(factor: float) -> Callable[[float, float, float, float], float]:
     return lambda n, d, tflops, share: factor * 6 * n * d / (tflops * 1e12 * share) / 3600
 
 
-LAB = "28"
 EXERCISES: list[Exercise] = [
     ValueExercise(
         "hardware.cycles",

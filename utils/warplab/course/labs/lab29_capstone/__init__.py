@@ -1,1 +1,0 @@
-"""The checks of solutions/29_capstone.py."""

@@ -296,7 +296,6 @@ def _floor(block_weights: int, tables: int = 1, giga: float = 1e9) -> Callable[.
     return seconds
 
 
-LAB = "29"
 EXERCISES: list[Exercise] = [
     ValueExercise(
         "capstone.floor",
