@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import warplab as wl
-from warplab.views.diagrams import DIAGRAMS
+from warplab.course.catalogue import COURSE
 from warplab.views.wrong_cells import mistake_picture
 
 SOURCE = """extern "C" __global__ void gather(const float* x, float* y, int stride) {
@@ -47,7 +47,7 @@ def test_a_learners_source_stays_text():
     assert not any(node.tag.endswith("script") for node in drawn.iter())
 
 
-@pytest.mark.parametrize("name", DIAGRAMS)
+@pytest.mark.parametrize("name", [name for lab in COURSE.labs.values() for name in lab.diagrams])
 def test_a_diagram_has_its_own_background_and_alt_text(name):
     picture = wl.diagram(name)
     title, background, *_ = ElementTree.fromstring(picture.data)

@@ -5,6 +5,7 @@
 
 import warplab._hooks
 import warplab.views.profiles.profile
+from warplab.course.catalogue import diagram
 from warplab.course.checking.check import check
 from warplab.course.checking.find_fault import find_fault
 from warplab.course.checking.gains import gain
@@ -42,7 +43,6 @@ from warplab.runtime.cuda_cpp.tensor_map import tensor_map
 from warplab.runtime.timeline import timeline
 from warplab.runtime.timing.profiling import Profile, bench, profile
 from warplab.runtime.workers.pool import run_workers, worker_session
-from warplab.views.diagrams import diagram
 from warplab.views.profiles.assembly import assembly
 from warplab.views.profiles.banks import bank_picture
 from warplab.views.profiles.branches import branch_picture

@@ -1,4 +1,4 @@
-"""The labs, with their exercises and goals. The names are permanent: grades refer to them.
+"""The labs, with their exercises, goals and diagrams. Notebooks and grades rely on their names.
 
 `doctor` and `colab` read this where Numba does not load, so a lab's code is imported on first use.
 """
@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -19,6 +20,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 if TYPE_CHECKING:
     from warplab.course.goal import Goal
     from warplab.course.verdict import Exercise
+    from warplab.views.drawing.canvas import Picture
 
 T = TypeVar("T")
 
@@ -62,6 +64,11 @@ class Lab:
     @cached_property
     def goals(self) -> Mapping[str, Goal]:
         return {goal.name: goal for goal in getattr(self.checks, "GOALS", ())}
+
+    @cached_property
+    def diagrams(self) -> Mapping[str, Callable[[], Picture]]:
+        module = f"warplab.course.labs.lab{self.name}.diagrams"
+        return import_module(module).DIAGRAMS if find_spec(module) else {}
 
 
 @dataclass(frozen=True)
@@ -126,6 +133,19 @@ def current_catalogue() -> Catalogue:
 def use_catalogue(catalogue: Catalogue) -> None:
     global _in_use
     _in_use = catalogue
+
+
+def diagram(name: str) -> Picture:
+    """A drawing that explains an idea in a lab. It shows no kernel's behaviour.
+
+    Args:
+        name: As the lab gives it, such as "tiles". An unknown name raises an error that lists all.
+    """
+    for lab in COURSE.labs.values():
+        if name in lab.diagrams:
+            return lab.diagrams[name]()
+    names = ", ".join(each for lab in COURSE.labs.values() for each in lab.diagrams)
+    raise ValueError(f"There is no diagram {name!r}. There are: {names}.")
 
 
 def labs_that_use(library: str) -> list[str]:

@@ -1,6 +1,5 @@
-"""The drawings of lab 26."""
+"""The diagrams of lab 26."""
 
-from warplab.views.diagrams.parts import WIDTH, Matrix, drawing, explained
 from warplab.views.drawing.canvas import (
     GREY,
     INK,
@@ -13,9 +12,9 @@ from warplab.views.drawing.canvas import (
     Canvas,
     Picture,
 )
+from warplab.views.drawing.matrix import WIDTH, Matrix, explained
 
 
-@drawing("prefill and decode")
 def _prefill_and_decode() -> Picture:
     canvas, prompt, passes = Canvas(), 5, 4
     tokens = Matrix(canvas, 90, 36, passes, prompt + passes, 30)
@@ -37,7 +36,6 @@ def _prefill_and_decode() -> Picture:
     return explained(canvas, 400, 180, notes)
 
 
-@drawing("a round of speculation")
 def _a_round_of_speculation() -> Picture:
     canvas = Canvas()
     rows = {
@@ -67,3 +65,9 @@ def _a_round_of_speculation() -> Picture:
     for number, note in enumerate(notes):
         canvas.text(16, 160 + 20 * number, note)
     return canvas.picture(WIDTH, 200, " ".join(notes))
+
+
+DIAGRAMS = {
+    "prefill and decode": _prefill_and_decode,
+    "a round of speculation": _a_round_of_speculation,
+}

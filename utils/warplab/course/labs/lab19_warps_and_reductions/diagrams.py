@@ -1,6 +1,5 @@
-"""The drawings of lab 19."""
+"""The diagrams of lab 19."""
 
-from warplab.views.diagrams.parts import WIDTH, Matrix, drawing, explained
 from warplab.views.drawing.canvas import (
     BLUE,
     GREY,
@@ -14,6 +13,7 @@ from warplab.views.drawing.canvas import (
     Canvas,
     Picture,
 )
+from warplab.views.drawing.matrix import WIDTH, Matrix, explained
 
 _THREADS, _WARP, _STEP = 16, 4, 50
 _VALUES = (3, 1, 4, 1, 5, 9, 2, 6)
@@ -47,7 +47,6 @@ def _tree(canvas: Canvas, left: float, steps: list[tuple[int, range]]) -> int:
     return turns
 
 
-@drawing("reduction trees")
 def _reduction_trees() -> Picture:
     canvas, gaps = Canvas(), (1, 2, 4, 8)
     trees = [
@@ -65,7 +64,6 @@ def _reduction_trees() -> Picture:
     return canvas.picture(WIDTH, 338, " ".join([note, *titles]))
 
 
-@drawing("butterfly")
 def _butterfly() -> Picture:
     canvas, values, lanes = Canvas(), list(_VALUES), range(len(_VALUES))
     above = Matrix(canvas, 80, 36, 1, len(values), 36)
@@ -99,3 +97,6 @@ def _butterfly() -> Picture:
         (SKY, f"After three steps, every lane has the sum, {values[0]}."),
     ]
     return explained(canvas, 400, 332, notes)
+
+
+DIAGRAMS = {"reduction trees": _reduction_trees, "butterfly": _butterfly}

@@ -1,6 +1,5 @@
-"""The drawings of lab 27."""
+"""The diagrams of lab 27."""
 
-from warplab.views.diagrams.parts import WIDTH, Matrix, drawing
 from warplab.views.drawing.canvas import (
     GREY,
     MONO,
@@ -13,11 +12,11 @@ from warplab.views.drawing.canvas import (
     Canvas,
     Picture,
 )
+from warplab.views.drawing.matrix import WIDTH, Matrix
 
 _RANKS, _CELL, _ROW, _PANEL = 3, 40, 32, 138
 
 
-@drawing("ring all-reduce")
 def _ring() -> Picture:
     canvas, lines = Canvas(), []
     held = [[10**rank * (chunk + 1) for chunk in range(_RANKS)] for rank in range(_RANKS)]
@@ -50,7 +49,6 @@ def _ring() -> Picture:
     return canvas.picture(WIDTH, 198, alt, "\n".join(lines))
 
 
-@drawing("split mlp")
 def _split_mlp() -> Picture:
     canvas, cell, x = Canvas(), 13, 20.0
     shapes = {"x": (3, 4), "up": (4, 12), "hidden": (3, 12), "down": (12, 4), "partial": (3, 4)}
@@ -83,3 +81,6 @@ def _split_mlp() -> Picture:
         " the matching rows of down. The three partial results add up to the output."
     )
     return canvas.picture(WIDTH, 240, alt)
+
+
+DIAGRAMS = {"ring all-reduce": _ring, "split mlp": _split_mlp}

@@ -1,6 +1,5 @@
-"""The drawings of labs 14 and 15."""
+"""The diagrams of lab 14."""
 
-from warplab.views.diagrams.parts import WIDTH, Matrix, drawing, explained
 from warplab.views.drawing.canvas import (
     BLUE,
     GREEN,
@@ -16,6 +15,7 @@ from warplab.views.drawing.canvas import (
     Canvas,
     Picture,
 )
+from warplab.views.drawing.matrix import WIDTH, Matrix, explained
 
 _SHOWN_LANE = 6
 
@@ -33,7 +33,6 @@ def _lanes(matrix: Matrix, pale: str, dark: str, pairs_run_down: bool = False) -
     matrix.rule(8, 8, GREY, 1.4)
 
 
-@drawing("mma fragments")
 def _mma_fragments() -> Picture:
     canvas, cell = Canvas(), 21
     a, c = (Matrix(canvas, x, 232, 16, 8, cell) for x in (20, 212))
@@ -55,7 +54,6 @@ def _mma_fragments() -> Picture:
     return explained(canvas, 410, 586, notes)
 
 
-@drawing("ldmatrix")
 def _ldmatrix() -> Picture:
     canvas, cell = Canvas(), 21
     asking, getting = (Matrix(canvas, x, 32, 16, 16, cell) for x in (20, 404))
@@ -81,7 +79,6 @@ def _ldmatrix() -> Picture:
     return canvas.picture(WIDTH, 412, alt)
 
 
-@drawing("swizzled pieces")
 def _swizzled_pieces() -> Picture:
     canvas = Canvas()
     for x, caption, swizzled in ((64, "in order", False), (440, "at piece ^ row", True)):
@@ -111,7 +108,6 @@ def _bar(canvas: Canvas, start: float, end: float, y: float, fill: str, words: s
     canvas.text((start + end) / 2, y + 11, words, 12, anchor="middle")
 
 
-@drawing("double buffering")
 def _double_buffering() -> Picture:
     canvas, left, fetch, stash, multiply, gap = Canvas(), 120, 70, 22, 104, 8
     titles = ("one thing at a time", "fetch ahead", "fetch ahead, into two buffers")
@@ -143,7 +139,6 @@ def _double_buffering() -> Picture:
     return canvas.picture(WIDTH, 334, alt)
 
 
-@drawing("block order")
 def _block_order() -> Picture:
     canvas = Canvas()
     for x, group, caption in ((20, 1, "row by row"), (400, 4, "in groups of four rows")):
@@ -165,62 +160,10 @@ def _block_order() -> Picture:
     return canvas.picture(WIDTH, 284, alt)
 
 
-@drawing("copy routes")
-def _copy_routes() -> Picture:
-    canvas = Canvas()
-    routes = (
-        ("a load and a store", ("global memory", "registers", "shared memory"), ("LDG", "STS")),
-        ("cp.async", ("global memory", "shared memory"), ("LDGSTS",)),
-    )
-    places = {"global memory": (20, SKY), "registers": (310, PALE_ORANGE)}
-    places["shared memory"] = (600, PALE_GREEN)
-    for number, (title, stops, instructions) in enumerate(routes):
-        y = 40 + 84 * number
-        canvas.text(20, y - 18, title, 14)
-        for stop in stops:
-            x, colour = places[stop]
-            canvas.box(x, y, 140, 36, colour, GREY)
-            canvas.text(x + 70, y + 18, stop, anchor="middle")
-        for start, end, instruction in zip(stops, stops[1:], instructions, strict=False):
-            tail, head = places[start][0] + 146, places[end][0] - 6
-            canvas.line([(tail, y + 18), (head, y + 18)], INK, 1.5)
-            canvas.line([(head - 8, y + 13), (head, y + 18), (head - 8, y + 23)], INK, 1.5)
-            canvas.text((tail + head) / 2, y + 6, instruction, 12, GREY, "middle")
-    alt = (
-        "A load brings data from global memory to registers, and a store takes it on to shared"
-        " memory. cp.async goes straight there."
-    )
-    return canvas.picture(WIDTH, 178, alt)
-
-
-@drawing("ring of stages")
-def _ring_of_stages() -> Picture:
-    canvas, left, wide, stages = Canvas(), 84, 108, 3
-    for column in range(6):
-        x, step = left + wide * column, column - 1
-        canvas.text(
-            x + wide / 2, 24, f"step {step}" if column else "before the loop", 12, INK, "middle"
-        )
-        for stage in range(stages):
-            # The one tile of the three now in the ring that belongs in this stage.
-            tile = max(step, 0) + (stage - max(step, 0)) % stages
-            if tile == step:
-                fill, words = PALE_GREEN, f"multiply {tile}"
-            elif step < 0 and tile == stages - 1:
-                fill, words = PALE_GREY, "empty"
-            elif step < 0 or tile == step + stages - 1:
-                fill, words = PALE_ORANGE, f"request {tile}"
-            else:
-                fill, words = SKY, f"{tile} on its way"
-            canvas.box(x + 3, 40 + 40 * stage, wide - 6, 34, fill)
-            canvas.text(x + wide / 2, 57 + 40 * stage, words, 12, anchor="middle")
-        if column:
-            canvas.box(x - 1.5, 36, 3, 122, INK)
-    for stage in range(stages):
-        canvas.text(left - 8, 57 + 40 * stage, f"stage {stage}", 12, GREY, "end")
-    canvas.legend(left, 180, [(INK, "wait for the oldest request, then a barrier")])
-    alt = (
-        "A ring of three stages over five steps. In each step one stage is multiplied, the next is"
-        " being filled, and the one that was multiplied last gets a new request."
-    )
-    return canvas.picture(WIDTH, 202, alt)
+DIAGRAMS = {
+    "mma fragments": _mma_fragments,
+    "ldmatrix": _ldmatrix,
+    "swizzled pieces": _swizzled_pieces,
+    "double buffering": _double_buffering,
+    "block order": _block_order,
+}

@@ -1,7 +1,7 @@
-"""The drawings of lab 25."""
+"""The diagrams of lab 25."""
 
-from warplab.views.diagrams.parts import WIDTH, drawing
 from warplab.views.drawing.canvas import BLUE, GREEN, GREY, INK, ORANGE, PAPER, Canvas, Picture
+from warplab.views.drawing.matrix import WIDTH
 
 _STAGES = (("copy up", ORANGE, INK), ("compute", BLUE, PAPER), ("copy down", GREEN, PAPER))
 _LEFT, _ROW = 110, 26
@@ -17,7 +17,6 @@ def _label(canvas: Canvas, y: float, words: str) -> None:
     canvas.text(_LEFT - 10, y + _ROW / 2 - 2, words, 12, GREY, "end")
 
 
-@drawing("chunks in a pipeline")
 def _chunks_in_a_pipeline() -> Picture:
     canvas, scale, lengths = Canvas(), 38, (1, 2, 1)
     titles = [
@@ -39,7 +38,6 @@ def _chunks_in_a_pipeline() -> Picture:
     return canvas.picture(WIDTH, 258, " ".join(titles))
 
 
-@drawing("ring of buffers")
 def _ring_of_buffers() -> Picture:
     canvas, step, gap = Canvas(), 90, 18
     for stage, name in enumerate(("up", "compute", "down")):
@@ -62,7 +60,6 @@ def _ring_of_buffers() -> Picture:
     return canvas.picture(WIDTH, 236, " ".join(notes))
 
 
-@drawing("launch gaps")
 def _launch_gaps() -> Picture:
     canvas, host, kernel = Canvas(), 100, 36
     titles = [
@@ -80,3 +77,10 @@ def _launch_gaps() -> Picture:
         _bar(canvas, host + n * kernel, 126 + _ROW, kernel, n, 1)
     canvas.text(WIDTH - 16, 178, "time →", 12, GREY, "end")
     return canvas.picture(WIDTH, 194, " ".join(titles))
+
+
+DIAGRAMS = {
+    "chunks in a pipeline": _chunks_in_a_pipeline,
+    "ring of buffers": _ring_of_buffers,
+    "launch gaps": _launch_gaps,
+}

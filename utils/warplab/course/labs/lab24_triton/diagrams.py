@@ -1,6 +1,5 @@
-"""The drawing of lab 24."""
+"""The diagrams of lab 24."""
 
-from warplab.views.diagrams.parts import Matrix, drawing, explained
 from warplab.views.drawing.canvas import (
     BLUE,
     GREY,
@@ -12,9 +11,9 @@ from warplab.views.drawing.canvas import (
     Canvas,
     Picture,
 )
+from warplab.views.drawing.matrix import Matrix, explained
 
 
-@drawing("block of pointers")
 def _block_of_pointers() -> Picture:
     canvas, (m, n), side, cell = Canvas(), (6, 7), 4, 30
     matrix = Matrix(canvas, 24, 40, m, n, cell)
@@ -44,3 +43,6 @@ def _block_of_pointers() -> Picture:
         (PALE_ORANGE, "and false here, where the block overhangs."),
     ]
     return explained(canvas, 370, 316, notes)
+
+
+DIAGRAMS = {"block of pointers": _block_of_pointers}

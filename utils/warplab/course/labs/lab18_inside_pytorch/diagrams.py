@@ -1,28 +1,19 @@
-"""The drawings of labs 18 and 20."""
+"""The diagrams of lab 18."""
 
-from warplab.views.diagrams.parts import WIDTH, Matrix, drawing, explained
 from warplab.views.drawing.canvas import (
-    BLUE,
     GREY,
     HATCHED,
     INK,
     MONO,
-    ORANGE,
     PALE_GREY,
     PALE_ORANGE,
-    PAPER,
     SKY,
     Canvas,
     Picture,
 )
+from warplab.views.drawing.matrix import WIDTH, Matrix, explained, tile
 
 
-def _step(canvas: Canvas, x: float, y: float, width: float, name: str, colour: str) -> None:
-    canvas.box(x, y - 16, width, 32, colour, GREY)
-    canvas.text(x + width / 2, y, name, 12, anchor="middle")
-
-
-@drawing("attention")
 def _attention() -> Picture:
     canvas, words = Canvas(), ["the", "cat", "ate", "its", "food"]
     weights = [[100], [30, 70], [10, 60, 30], [5, 80, 5, 10], [5, 20, 50, 15, 10]]
@@ -45,7 +36,6 @@ def _attention() -> Picture:
     return explained(canvas, 370, 276, notes)
 
 
-@drawing("transformer block")
 def _transformer_block() -> Picture:
     canvas = Canvas()
     halves = [
@@ -65,7 +55,7 @@ def _transformer_block() -> Picture:
         for place, (name, colour, note) in enumerate(steps):
             x = 70 + 130 * place
             canvas.arrow([(x - 34, y), (x, y)])
-            _step(canvas, x, y, 96, name, colour)
+            tile(canvas, x, y - 16, 96, 32, colour, name)
             canvas.text(x + 48, y + 30, note, 11, GREY, "middle")
         canvas.arrow([(48, y), (48, y - 38), (638, y - 38), (638, y - 16)])
         canvas.arrow([(686, y), (720, y)])
@@ -80,29 +70,4 @@ def _transformer_block() -> Picture:
     return canvas.picture(WIDTH, 304, alt)
 
 
-@drawing("fusion")
-def _fusion() -> Picture:
-    canvas, names = Canvas(), ["max", "subtract", "exp", "sum", "divide"]
-    for top, title in ((0, "Five kernels"), (150, "One kernel")):
-        canvas.text(20, top + 20, title)
-        canvas.box(20, top + 106, 720, 28, PALE_GREY, GREY)
-        canvas.text(380, top + 120, "global memory", 12, anchor="middle")
-    canvas.box(30, 184, 700, 44, SKY, GREY)
-    for place, name in enumerate(names):
-        x = 40 + 144 * place
-        _step(canvas, x, 56, 104, name, SKY)
-        canvas.arrow([(x + 36, 106), (x + 36, 72)], BLUE)
-        if name not in ("max", "sum"):
-            canvas.arrow([(x + 68, 72), (x + 68, 106)], ORANGE)
-        _step(canvas, x, 206, 104, name, PAPER)
-        if place:
-            canvas.arrow([(x - 40, 206), (x, 206)])
-    canvas.arrow([(76, 256), (76, 228)], BLUE)
-    canvas.arrow([(684, 228), (684, 256)], ORANGE)
-    meanings = [(BLUE, "up: the matrix is read"), (ORANGE, "down: it is written")]
-    canvas.legend(20, 308, [*meanings, (GREY, "across: it stays in registers")])
-    alt = (
-        "As five kernels, softmax reads the matrix five times and writes it three times. As one, it"
-        " reads it once, passes it from step to step in registers, and writes it once."
-    )
-    return canvas.picture(WIDTH, 330, alt)
+DIAGRAMS = {"attention": _attention, "transformer block": _transformer_block}

@@ -1,9 +1,8 @@
-"""The drawings of lab 21."""
+"""The diagrams of lab 21."""
 
 import math
 from itertools import product as pairs
 
-from warplab.views.diagrams.parts import WIDTH, Matrix, drawing, explained
 from warplab.views.drawing.canvas import (
     BLUE,
     GREY,
@@ -18,12 +17,12 @@ from warplab.views.drawing.canvas import (
     Canvas,
     Picture,
 )
+from warplab.views.drawing.matrix import WIDTH, Matrix, explained
 
 _TILES = [((1, 2), (10, 20)), ((4, 3), (30, 40))]
 """Scores and values."""
 
 
-@drawing("online softmax")
 def _online_softmax() -> Picture:
     canvas = Canvas()
     names = ["scores", "values", "largest", "shrink", "weights", "total", "weighted"]
@@ -63,7 +62,6 @@ def _online_softmax() -> Picture:
     return canvas.picture(WIDTH, 282, alt, "\n".join(lines))
 
 
-@drawing("causal tiles")
 def _causal_tiles() -> Picture:
     canvas, side, tile, own = Canvas(), 24, 4, 16
     scores = Matrix(canvas, 84, 36, side, side, 11)
@@ -89,7 +87,6 @@ def _causal_tiles() -> Picture:
     return explained(canvas, 385, 320, notes)
 
 
-@drawing("scores in registers")
 def _scores_in_registers() -> Picture:
     canvas, shown = Canvas(), 6
     scores = Matrix(canvas, 76, 52, 16, 16, 20)
@@ -117,3 +114,10 @@ def _scores_in_registers() -> Picture:
         (SKY, "The rest of those two rows is in\nlanes 4, 5 and 7."),
     ]
     return explained(canvas, 430, 390, notes)
+
+
+DIAGRAMS = {
+    "online softmax": _online_softmax,
+    "causal tiles": _causal_tiles,
+    "scores in registers": _scores_in_registers,
+}

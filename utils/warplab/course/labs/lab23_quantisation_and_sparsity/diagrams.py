@@ -1,6 +1,5 @@
-"""Lab 23: scales, nibbles and 2:4 sparsity."""
+"""The diagrams of lab 23."""
 
-from warplab.views.diagrams.parts import WIDTH, Matrix, drawing
 from warplab.views.drawing.canvas import (
     BLUE,
     GREY,
@@ -12,9 +11,9 @@ from warplab.views.drawing.canvas import (
     Canvas,
     Picture,
 )
+from warplab.views.drawing.matrix import WIDTH, Matrix
 
 
-@drawing("quantisation levels")
 def _levels() -> Picture:
     canvas, middle, unit = Canvas(), WIDTH / 2, 240
     groups = [(0.12, -0.35, 0.04, 0.27), (0.12, -1.4, 0.04, 0.27)]
@@ -39,7 +38,6 @@ def _levels() -> Picture:
     return canvas.picture(WIDTH, 262, " ".join([*captions, note]))
 
 
-@drawing("nibbles to halves")
 def _nibbles() -> Picture:
     canvas = Canvas()
     lines = {
@@ -71,7 +69,6 @@ def _nibbles() -> Picture:
     return canvas.picture(WIDTH, 274, alt)
 
 
-@drawing("two of four")
 def _two_of_four() -> Picture:
     canvas = Canvas()
     weights = (9, -1, 2, -7, 0, 5, -6, 1, 3, 1, 8, -9, -4, 6, 2, 1)
@@ -97,3 +94,10 @@ def _two_of_four() -> Picture:
     )
     canvas.text(130, 192, note, 12, GREY)
     return canvas.picture(WIDTH, 212, note)
+
+
+DIAGRAMS = {
+    "quantisation levels": _levels,
+    "nibbles to halves": _nibbles,
+    "two of four": _two_of_four,
+}

@@ -1,7 +1,7 @@
-"""The drawings of lab 22."""
+"""The diagrams of lab 22."""
 
-from warplab.views.diagrams.parts import WIDTH, Matrix, drawing
 from warplab.views.drawing.canvas import GREY, MONO, ORANGE, PALE_GREY, PAPER, SKY, Canvas, Picture
+from warplab.views.drawing.matrix import WIDTH, Matrix
 
 _FORMATS = {
     "float32": (8, 23),
@@ -13,7 +13,6 @@ _FORMATS = {
 }
 
 
-@drawing("number formats")
 def _number_formats() -> Picture:
     canvas, cell = Canvas(), 18
     for n, (name, (exponent, mantissa)) in enumerate(_FORMATS.items()):
@@ -33,7 +32,6 @@ def _number_formats() -> Picture:
     return canvas.picture(WIDTH, 232, f"The bits of exponent and of mantissa: {counts}.")
 
 
-@drawing("recomputed segments")
 def _recomputed_segments() -> Picture:
     canvas, cell = Canvas(), 28
     moments = {
@@ -60,3 +58,6 @@ def _recomputed_segments() -> Picture:
         " blocks 0, 4 and 8 are, and of the one segment that the backward pass has reached."
     )
     return canvas.picture(WIDTH, 218, alt)
+
+
+DIAGRAMS = {"number formats": _number_formats, "recomputed segments": _recomputed_segments}

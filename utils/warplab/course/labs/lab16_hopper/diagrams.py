@@ -1,6 +1,5 @@
-"""The drawings of lab 16."""
+"""The diagrams of lab 16."""
 
-from warplab.views.diagrams.parts import WIDTH, Matrix, drawing, explained
 from warplab.views.drawing.canvas import (
     BLUE,
     GREEN,
@@ -17,19 +16,9 @@ from warplab.views.drawing.canvas import (
     Canvas,
     Picture,
 )
+from warplab.views.drawing.matrix import WIDTH, Matrix, explained, tile
 
 
-def _card(
-    canvas: Canvas, x: float, y: float, width: float, height: float, fill: str, words: str
-) -> None:
-    canvas.box(x, y, width, height, fill, GREY)
-    lines = words.split("\n")
-    for number, line in enumerate(lines):
-        middle = y + height / 2 + 18 * (number - (len(lines) - 1) / 2)
-        canvas.text(x + width / 2, middle, line, 12, anchor="middle")
-
-
-@drawing("box")
 def _box() -> Picture:
     canvas = Canvas()
     array, tile = Matrix(canvas, 20, 32, 9, 12, 16), Matrix(canvas, 320, 128, 4, 6, 16)
@@ -51,7 +40,6 @@ def _box() -> Picture:
     return explained(canvas, 480, 212, notes)
 
 
-@drawing("mbarrier")
 def _mbarrier() -> Picture:
     canvas = Canvas()
     states = [
@@ -68,7 +56,7 @@ def _mbarrier() -> Picture:
         for row, line in enumerate(event.split("\n")[::-1]):
             canvas.text(x + 50, 52 - 17 * row, line, 12, anchor="middle")
         fill = (SKY, SKY, SKY, PALE_GREEN, PALE_ORANGE)[number]
-        _card(canvas, x, 68, 100, 50, fill, f"{arrivals}\n{awaited:,}")
+        tile(canvas, x, 68, 100, 50, fill, f"{arrivals}\n{awaited:,}")
         if number:
             canvas.arrow([(x - 21, 93), (x - 3, 93)], INK)
     canvas.line([(140, 128), (140, 134), (488, 134), (488, 128)], GREY)
@@ -83,7 +71,6 @@ def _mbarrier() -> Picture:
     return canvas.picture(WIDTH, 172, alt)
 
 
-@drawing("phases")
 def _phases() -> Picture:
     canvas = Canvas()
     stages, laps = 3, 4
@@ -92,7 +79,7 @@ def _phases() -> Picture:
         canvas.text(x + 72, 22, f"phase {lap}, parity {lap % 2}", anchor="middle")
         for stage in range(stages):
             fill = PALE_ORANGE if lap % 2 else SKY
-            _card(canvas, x, 38 + 38 * stage, 144, 30, fill, f"step {lap * stages + stage} lands")
+            tile(canvas, x, 38 + 38 * stage, 144, 30, fill, f"step {lap * stages + stage} lands")
     for stage in range(stages):
         canvas.text(20, 53 + 38 * stage, f"full[{stage}]", font=MONO)
     note = "In a ring of three stages, each barrier completes one phase in every third step."
@@ -100,7 +87,6 @@ def _phases() -> Picture:
     return canvas.picture(WIDTH, 188, f"{note} Steps 0 to 2 have parity 0, and 3 to 5 parity 1.")
 
 
-@drawing("descriptors")
 def _descriptors() -> Picture:
     canvas = Canvas()
     a = Matrix(canvas, 20, 52, 8, 8, 17)
@@ -131,13 +117,12 @@ def _descriptors() -> Picture:
     return explained(canvas, 504, 244, notes)
 
 
-@drawing("producer and consumers")
 def _producer_and_consumers() -> Picture:
     canvas = Canvas()
     producer = "Producer\n\nwait for empty\nannounce the bytes\nstart the copy"
     consumers = "Consumers\n\nwait for full\nuse the stage\narrive at empty"
-    _card(canvas, 20, 24, 160, 144, PALE_GREY, producer)
-    _card(canvas, 580, 24, 160, 144, PALE_GREY, consumers)
+    tile(canvas, 20, 24, 160, 144, PALE_GREY, producer)
+    tile(canvas, 580, 24, 160, 144, PALE_GREY, consumers)
     stages = [
         (PALE_GREEN, "being read"),
         (SKY, "full"),
@@ -158,3 +143,12 @@ def _producer_and_consumers() -> Picture:
         " they have been read."
     )
     return canvas.picture(WIDTH, 190, alt)
+
+
+DIAGRAMS = {
+    "box": _box,
+    "mbarrier": _mbarrier,
+    "phases": _phases,
+    "descriptors": _descriptors,
+    "producer and consumers": _producer_and_consumers,
+}

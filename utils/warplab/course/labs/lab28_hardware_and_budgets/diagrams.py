@@ -1,6 +1,5 @@
-"""The drawings of lab 28."""
+"""The diagrams of lab 28."""
 
-from warplab.views.diagrams.parts import WIDTH, Matrix, drawing, explained
 from warplab.views.drawing.canvas import (
     BLUE,
     GREY,
@@ -17,11 +16,11 @@ from warplab.views.drawing.canvas import (
     Canvas,
     Picture,
 )
+from warplab.views.drawing.matrix import WIDTH, Matrix, explained
 
 _PITCH, _SIDE = 66, 42
 
 
-@drawing("systolic array")
 def _systolic_array() -> Picture:
     canvas, left, top = Canvas(), 236, 34
     for row in range(3):
@@ -52,7 +51,6 @@ def _systolic_array() -> Picture:
     return explained(canvas, 450, 280, notes)
 
 
-@drawing("lost work")
 def _lost_work() -> Picture:
     canvas, x = Canvas(), 20.0
     work, save = (PALE_GREEN, 130), (BLUE, 14)
@@ -73,7 +71,6 @@ def _lost_work() -> Picture:
     return canvas.picture(WIDTH, 150, alt)
 
 
-@drawing("check bits")
 def _check_bits() -> Picture:
     canvas = Canvas()
     words = {"stored: 2 ^ 3 ^ 4 ^ 5 = 0, four ones": "00111100"}
@@ -94,3 +91,6 @@ def _check_bits() -> Picture:
         (ORANGE, "A flipped bit gives its position away."),
     ]
     return explained(canvas, 420, 204, notes)
+
+
+DIAGRAMS = {"systolic array": _systolic_array, "lost work": _lost_work, "check bits": _check_bits}

@@ -1,12 +1,11 @@
-"""The drawing of lab 17."""
+"""The diagrams of lab 17."""
 
-from warplab.views.diagrams.parts import WIDTH, drawing
 from warplab.views.drawing.canvas import GREY, HATCHED, MONO, PAPER, SKY, Canvas, Picture
+from warplab.views.drawing.matrix import WIDTH
 
 _SMS, _TURN, _ROW = 4, 88, 30
 
 
-@drawing("last wave")
 def _last_wave() -> Picture:
     canvas = Canvas()
     for left, blocks in ((70, 8), (400, 9)):
@@ -27,3 +26,6 @@ def _last_wave() -> Picture:
         " in which three SMs are idle."
     )
     return canvas.picture(WIDTH, 252, alt)
+
+
+DIAGRAMS = {"last wave": _last_wave}

@@ -1,6 +1,5 @@
-"""The drawings of lab 29."""
+"""The diagrams of lab 29."""
 
-from warplab.views.diagrams.parts import WIDTH, Matrix, drawing, explained
 from warplab.views.drawing.canvas import (
     BLUE,
     GREY,
@@ -13,6 +12,7 @@ from warplab.views.drawing.canvas import (
     Canvas,
     Picture,
 )
+from warplab.views.drawing.matrix import WIDTH, Matrix, explained
 
 _GROUPS = {
     "normed_linear: qkv": ["norm", "W @ x", "+ bias"],
@@ -24,7 +24,6 @@ _GROUPS = {
 _COLUMN, _STEP = 146, 30
 
 
-@drawing("launches of a block")
 def _launches_of_a_block() -> Picture:
     canvas = Canvas()
     for column, (name, steps) in enumerate(_GROUPS.items()):
@@ -47,7 +46,6 @@ def _launches_of_a_block() -> Picture:
     return canvas.picture(WIDTH, 234, alt)
 
 
-@drawing("a warp for each row")
 def _a_warp_for_each_row() -> Picture:
     canvas, cell, lanes = Canvas(), 20, 4
     x, W = Matrix(canvas, 20, 32, 1, 16, cell), Matrix(canvas, 20, 86, 6, 16, cell)
@@ -69,3 +67,9 @@ def _a_warp_for_each_row() -> Picture:
         (PALE_GREY, "Other warps' rows, read meanwhile."),
     ]
     return explained(canvas, 430, 226, notes)
+
+
+DIAGRAMS = {
+    "launches of a block": _launches_of_a_block,
+    "a warp for each row": _a_warp_for_each_row,
+}

@@ -1,16 +1,8 @@
-"""What the drawings are made of."""
+"""A matrix of cells, and the other parts that the labs' diagrams are made of."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
-from warplab.views.drawing.canvas import (
-    GREY,
-    INK,
-    MONO,
-    RULE,
-    Canvas,
-    Picture,
-)
+from warplab.views.drawing.canvas import BLUE, GREY, INK, MONO, PAPER, RULE, Canvas, Picture
 
 WIDTH = 760
 
@@ -71,9 +63,16 @@ def explained(canvas: Canvas, x: float, height: float, notes: list[tuple[str, st
     return canvas.picture(WIDTH, height, " ".join(note.replace("\n", " ") for _, note in notes))
 
 
-Draw = Callable[[], Picture]
-DIAGRAMS: dict[str, Draw] = {}
+def tile(
+    canvas: Canvas, x: float, y: float, width: float, height: float, fill: str, words: str
+) -> None:
+    """A box with one or more lines of text in its middle."""
+    canvas.box(x, y, width, height, fill, GREY)
+    lines = words.split("\n")
+    for number, line in enumerate(lines):
+        middle = y + height / 2 + 18 * (number - (len(lines) - 1) / 2)
+        canvas.text(x + width / 2, middle, line, 12, PAPER if fill == BLUE else INK, "middle")
 
 
-def drawing(name: str) -> Callable[[Draw], Draw]:
-    return lambda draw: DIAGRAMS.setdefault(name, draw)
+def span(canvas: Canvas, left: float, right: float, y: float, colour: str) -> None:
+    canvas.line([(left, y - 6), (left, y), (right, y), (right, y - 6)], colour, 2)
