@@ -301,6 +301,15 @@ def test_a_later_file_with_anothers_id_does_not_displace_that_students_work():
     assert column("status") == dict.fromkeys(["s1", "s2", "s3"], "graded")
 
 
+@pytest.mark.parametrize("first", ["s1", ""])
+def test_the_same_work_sent_again_under_another_name_is_no_duplicate(first):
+    hand_in("class.zip", s1=notebook(first))
+    hand_in("late.zip", again=notebook("s1"))
+    for path in ("class.zip", "late.zip", "class.zip"):
+        grade(path)
+        assert column("score") == {"s1": "8"}
+
+
 def test_marks_follow_a_row_that_a_roster_renames():
     hand_in("class.zip", s1=notebook("A-77"))
     grade("class.zip")

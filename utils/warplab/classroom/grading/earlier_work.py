@@ -32,12 +32,12 @@ def merged(earlier: Sequence[HandIn], new: Sequence[HandIn]) -> tuple[list[HandI
     So work that is read again never displaces later work.
     """
     this_run = 1 + max((file.run for file in earlier), default=-1)
-    first_seen = {(file.author, _work(file)): file.run for file in earlier}
+    first_seen = {key: file.run for file in earlier for key in _unchanged(file)}
     # Two notebooks that lie side by side are duplicates, whichever came first.
     runs: dict[Hashable, int] = defaultdict(int)
     replaced: set[Hashable] = set()
     for file in new:
-        run = first_seen.get((file.author, _work(file)), this_run)
+        run = min(first_seen.get(key, this_run) for key in _unchanged(file))
         runs[_slot(file)] = max(runs[_slot(file)], run)
         replaced |= _replaces(file)
         if run != this_run:
@@ -57,11 +57,16 @@ def _slot(file: HandIn) -> Hashable:
     return file.origin, file.author, file.notebook and not file.problem and file.notebook.lab
 
 
+def _unchanged(file: HandIn) -> set[Hashable]:
+    """Two files that share one of these are one: renamed, or moved."""
+    work = _work(file)
+    return {(file.origin, file.author, work), (file.owner, file.author, work)}
+
+
 def _replaces(file: HandIn) -> set[Hashable]:
-    """Two files that share one of these are one: moved, changed, renamed or with a new id."""
-    owner, work = file.owner, _work(file)
-    corrected = file.origin, owner.system and file.source, work
-    return {(owner, file.author, work), (owner, _slot(file)), corrected}
+    """As above, or else changed in its work or in its id."""
+    with_any_id = file.origin, file.owner.system and file.source, _work(file)
+    return {*_unchanged(file), (file.owner, _slot(file)), with_any_id}
 
 
 def _work(file: HandIn) -> int:

@@ -8,6 +8,7 @@ from pathlib import Path
 from warplab.classroom.assignment import Assignment
 from warplab.classroom.gradebook.roster import Roster
 from warplab.classroom.records import Outcome, Submission
+from warplab.classroom.records_json import as_json
 from warplab.classroom.submissions.files import walk
 from warplab.classroom.submissions.ids import held_to
 from warplab.classroom.submissions.names import Owner
@@ -134,7 +135,7 @@ def _one_for_each_lab(
         last = [(file, notebook) for file, notebook in found if file.run == found[-1][0].run]
         work += [file for file, _ in last]
         sources = ", ".join(file.source for file, _ in last[:_MAX_REMARKS])
-        if any(replace(notebook, name="") != replace(last[0][1], name="") for _, notebook in last):
+        if len({as_json(replace(notebook, name="")) for _, notebook in last}) > 1:
             clashes.append(f"There are {len(last)} different notebooks for lab {lab}: {sources}.")
         elif len(last) > 1:
             remarks.append(f"Duplicate files hold the same work, which is graded once: {sources}.")
