@@ -77,6 +77,8 @@ def _write_autograder(settings: Path, options: argparse.Namespace) -> None:
         f" {sum(assignment.points.values()):g}. It holds the seed and the solutions, so keep it"
         " from students."
     )
+    if assignment.variant_key:
+        print("Students must type their Student ID from Gradescope's roster, or else their e-mail.")
 
 
 def _check_handin(options: argparse.Namespace) -> int:
