@@ -4,29 +4,12 @@ Nothing here may load such a library, or Numba, before then.
 """
 
 import sys
-from importlib import import_module
 
-import wrapt
+from wrapt import register_post_import_hook
 
-
-@wrapt.when_imported("numba")
-def _prepare_for_numba_cuda(_: object) -> None:
-    import_module("warplab.numba_bridge")
-
-
-@wrapt.when_imported("cupy")
-def _emulate_cupy(_: object) -> None:
-    from warplab.runtime.frontends.cupy_shim.patching import install
-
-    install()
-
-
-@wrapt.when_imported("triton")
-def _catch_triton_launches(_: object) -> None:
-    from warplab.runtime.frontends.triton_launches import install
-
-    install()
-
+register_post_import_hook("warplab.numba_bridge:adapt_numpy", "numba")
+register_post_import_hook("warplab.runtime.frontends.cupy_shim.patching:install", "cupy")
+register_post_import_hook("warplab.runtime.frontends.triton_launches:install", "triton")
 
 # The cells that run before the first use of a public name may define kernels too.
 if "IPython" in sys.modules:

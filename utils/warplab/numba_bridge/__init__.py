@@ -2,6 +2,7 @@
 
 import numpy as np
 
-if not hasattr(np, "row_stack"):
-    # numba-cuda 0.30 registers this alias on import, and NumPy 2.5 has removed it.
-    np.row_stack = np.vstack  # type: ignore[attr-defined]
+
+def adapt_numpy(_numba: object) -> None:
+    """numba-cuda 0.30 registers this alias on import, and NumPy 2.5 has removed it."""
+    vars(np).setdefault("row_stack", np.vstack)

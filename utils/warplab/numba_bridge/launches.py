@@ -42,6 +42,9 @@ _RECOMPILE = CUDADispatcher.recompile
 
 
 class Stage(Protocol):
+    after_copy_back: list[Callable[[], object]]
+    """What an extension of Numba wants called once the kernel has run."""
+
     def __call__(self, array: Any, name: str, copy_back: bool = True) -> tuple[int, Any]:
         """Put an array in emulated memory. Gives its address, and an array with its layout."""
 
@@ -120,17 +123,16 @@ class NumbaLaunch:
         note_launch(self.kernel, argument_types)
         return compiled
 
-    def pack(self, kernel: CompiledKernel, stage: Stage, after: list[Any]) -> list[bytes]:
-        """`after` collects what an extension wants called once the kernel has run."""
+    def pack(self, kernel: CompiledKernel, stage: Stage) -> list[bytes]:
         count_allocations_of(kernel)
         typed = zip(self._types(), self.arguments, self._names, strict=True)
-        return [part for argument in typed for part in self._flatten(*argument, stage, after)]
+        return [part for argument in typed for part in self._flatten(*argument, stage)]
 
-    def _flatten(
-        self, type_: Any, value: Any, name: str, stage: Stage, after: list[Any]
-    ) -> Iterator[bytes]:
+    def _flatten(self, type_: Any, value: Any, name: str, stage: Stage) -> Iterator[bytes]:
         for extension in reversed(self.kernel.extensions or ()):
-            type_, value = extension.prepare_args(type_, value, stream=self.stream, retr=after)
+            type_, value = extension.prepare_args(
+                type_, value, stream=self.stream, retr=stage.after_copy_back
+            )
         copy_back = not isinstance(value, In)
         value = value.value if isinstance(value, ArgHint) else value
 
@@ -148,9 +150,9 @@ class NumbaLaunch:
             yield np.int64(stage(value, name, copy_back)[0]).tobytes()
         elif isinstance(type_, types.BaseTuple):
             for position, (item_type, item) in enumerate(zip(type_, value, strict=True)):
-                yield from self._flatten(item_type, item, f"{name}[{position}]", stage, after)
+                yield from self._flatten(item_type, item, f"{name}[{position}]", stage)
         elif isinstance(type_, types.EnumMember):
-            yield from self._flatten(type_.dtype, value.value, name, stage, after)
+            yield from self._flatten(type_.dtype, value.value, name, stage)
         else:
             yield from _scalar(type_, value, name)
 

@@ -42,7 +42,7 @@ class LaunchRequest(Protocol):
     @property
     def max_dynamic_shared(self) -> int | None: ...
     def compile(self, capability: Capability) -> CompiledKernel: ...
-    def pack(self, kernel: CompiledKernel, stage: Stage, after: list[Any]) -> list[bytes]: ...
+    def pack(self, kernel: CompiledKernel, stage: Stage) -> list[bytes]: ...
     def run_on_gpu(self, grid: Sequence[int], block: Sequence[int]) -> None: ...
 
 
@@ -113,7 +113,7 @@ def staged_call(
     request: LaunchRequest, grid: Dim3, block: Dim3, kernel: CompiledKernel, staging: Staging
 ) -> KernelCall:
     """The launch as plain data, with its arrays in emulated memory."""
-    arguments = tuple(request.pack(kernel, staging, staging.after_copy_back))
+    arguments = tuple(request.pack(kernel, staging))
     shared = int(request.shared_bytes)
     return KernelCall(kernel, grid, block, shared, arguments, staging.arrays, staging.stream)
 

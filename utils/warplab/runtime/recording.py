@@ -148,7 +148,7 @@ class _RecordedTensors(TensorMemory):
         self._recorder = recorder
 
     def stage_in(self, storage: Any) -> Region:
-        return self._recorder.stage_in(storage, read_storage(storage), 0)
+        return self._recorder.stage_in(read_storage(storage), 0)
 
     def stage_out(self, regions: Mapping[Any, Region]) -> None:
         pass
@@ -207,14 +207,12 @@ class _Recorder(EmulatedDevice):
     def retire(self) -> None:
         self._refuse("It calls wl.setup(). Call that once, outside the function.")
 
-    def stage_in(self, host: Any, data: Bytes, stream: int) -> Region:
+    def stage_in(self, data: Bytes, stream: int) -> Region:
         """A host array that carries a result from one launch to the next keeps its device copy."""
         for staged in reversed(self._staged):
             if staged.host.size == data.size and staged.offset_of(data) == 0:
                 return staged.region
-        self._staged.append(
-            _StagedArray(data, data.tobytes(), super().stage_in(host, data, stream))
-        )
+        self._staged.append(_StagedArray(data, data.tobytes(), super().stage_in(data, stream)))
         return self._staged[-1].region
 
     def stage_out(self, region: Region, data: Bytes, stream: int) -> None:
@@ -244,11 +242,7 @@ class _Recorder(EmulatedDevice):
 
         Nothing has run, so it is filled for the while. Otherwise a reset could not be seen.
         """
-        zeros = [
-            staged
-            for staged in self._staged
-            if staged.host.flags.writeable and not staged.host.any()
-        ]
+        zeros = [each for each in self._staged if each.host.flags.writeable and not each.host.any()]
         try:
             for staged in zeros:
                 staged.host[:] = 0xFF

@@ -131,10 +131,8 @@ class LaunchHandler(Protocol):
         """What times the configurations of one search, given Triton's own way to."""
 
 
-def catch_launches(handler: LaunchHandler) -> None:
+def catch_launches(triton: Any, handler: LaunchHandler) -> None:
     """From now on, every launch goes to `handler`."""
-    import triton
-
     first_trial: list[Collection[str]] = []
     """Until a configuration's first launch: the arguments that its autotuner resets."""
 

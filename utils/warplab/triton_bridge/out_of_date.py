@@ -11,9 +11,8 @@ from warplab.definitions.reading import function_in
 from warplab.triton_bridge.source import own_functions
 
 
-def watch_for_edits() -> None:
+def watch_for_edits(triton: Any) -> None:
     """Call it after `catch_launches`."""
-    import triton
 
     def define(initialise: Any, kernel: Any, args: Any, kwargs: Any) -> None:
         initialise(*args, **kwargs)

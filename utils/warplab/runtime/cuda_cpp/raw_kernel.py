@@ -140,7 +140,7 @@ class _RawLaunch:
         warn_of_ignored_layouts(self.kernel, named, lambda: (kernel, named))
         return arguments
 
-    def pack(self, kernel: CompiledKernel, stage: Stage, after: list[Any]) -> list[bytes]:
+    def pack(self, kernel: CompiledKernel, stage: Stage) -> list[bytes]:
         arguments = self._bound(kernel)
         return bytes_of(arguments, lambda argument: stage(argument.array, argument.name)[0])
 

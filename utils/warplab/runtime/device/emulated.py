@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 import numpy as np
@@ -196,7 +195,7 @@ class EmulatedDevice:
         """wl.setup() is about to put another device in its place."""
         self.stream_races.abandon()
 
-    def stage_in(self, host: Any, data: Bytes, stream: int) -> Region:
+    def stage_in(self, data: Bytes, stream: int) -> Region:
         """A device copy of a host array that was passed straight to a launch."""
         region = self.allocate(data.size)
         if self.profiler:

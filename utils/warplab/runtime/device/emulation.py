@@ -193,7 +193,6 @@ def _run_all(
     """Of a call's runs, the one that looks for faults is also the one that prints."""
     options = {"unit": " blocks", "leave": False, "delay": PROGRESS_AFTER_SECONDS, "miniters": 0}
     with tqdm(total=launch.blocks, desc="Emulating", **options) as progress:
-        report = progress.update
         run_launch(
             launch,
             memory,
@@ -201,7 +200,7 @@ def _run_all(
             trace=trace,
             find_faults=finds_faults,
             prints=finds_faults,
-            on_progress=report,
+            on_progress=progress.update,
         )
 
 

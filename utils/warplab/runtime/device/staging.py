@@ -90,7 +90,7 @@ class Staging:
         pointer, low, high = extent(array)
         if (key := (pointer + low, high - low)) not in self._mirrored:
             data = read_from_gpu(*key)
-            self._mirrored[key] = self.device.stage_in(data, data, self.stream)
+            self._mirrored[key] = self.device.stage_in(data, self.stream)
         return self._mirrored[key].base - low, array
 
     def _copy_in(self, array: Any, name: str, copy_back: bool) -> tuple[int, Any]:
@@ -102,7 +102,7 @@ class Staging:
         if not array.size:
             return 0, array
         data = _bytes_of(array)
-        region = self.device.stage_in(array, data, self.stream)
+        region = self.device.stage_in(data, self.stream)
         self._staged.append((region, data if copy_back and array.flags.writeable else None))
         return region.base, array
 

@@ -38,10 +38,10 @@ from warplab.triton_bridge.out_of_date import watch_for_edits
 from warplab.triton_bridge.source import Unsuitable
 
 
-def install() -> None:
+def install(triton: Any) -> None:
     """Called once, when Triton has been imported."""
-    catch_launches(_Handler())
-    watch_for_edits()
+    catch_launches(triton, _Handler())
+    watch_for_edits(triton)
 
 
 def _gpu() -> GPU:
@@ -114,14 +114,12 @@ class _Request:
     def shared_bytes(self) -> int:
         return self.build.shared_bytes
 
-    @property
-    def max_dynamic_shared(self) -> int:
-        return self.build.shared_bytes
+    max_dynamic_shared = shared_bytes
 
     def compile(self, capability: Capability) -> CompiledKernel:
         return self.call.build(capability).kernel
 
-    def pack(self, kernel: CompiledKernel, stage: Stage, after: list[Any]) -> list[bytes]:
+    def pack(self, kernel: CompiledKernel, stage: Stage) -> list[bytes]:
         slots = parse(kernel.build.ptx).functions[kernel.entry].parameters
         given = parameters(self.build, self.call.bound)
         addresses: dict[int, int] = {}

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType, TracebackType
+from unittest.mock import patch
 
 from warplab.errors import KernelError
 from warplab.numba_bridge.compatibility import brief, unmodified_program
@@ -30,15 +31,8 @@ def emulating(gpu: str | None) -> Iterator[str]:
         "WARPLAB_GPU": str(current_gpu().file or current_gpu().name),
         "PYTHONPATH": os.pathsep.join(dict.fromkeys(filter(None, [_STARTUP, *folders]))),
     }
-    before = {name: os.environ[name] for name in inherited if name in os.environ}
-    os.environ.update(inherited)
-    try:
-        with unmodified_program():
-            yield line
-    finally:
-        for name in inherited:
-            os.environ.pop(name, None)
-        os.environ.update(before)
+    with patch.dict(os.environ, inherited), unmodified_program():
+        yield line
 
 
 def emulate_until_exit(gpu: str | None) -> str:

@@ -64,7 +64,7 @@ def using(device: EmulatedDevice) -> Iterator[None]:
         yield
 
 
-def install() -> None:
+def install(_cupy: object) -> None:
     """Called once, when CuPy has been imported."""
     whenever_emulating(_replace_names)
     for stack in _waiting:
