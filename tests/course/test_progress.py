@@ -223,6 +223,13 @@ def test_only_the_best_time_of_each_setting_is_kept():
     assert (Achievements() | Achievements(times=times)).times == [times[1], times[3]]
 
 
+def test_a_ladder_reads_the_file_once(folder, monkeypatch):
+    reads, read = [], ProgressFile.read
+    monkeypatch.setattr(ProgressFile, "read", lambda file: reads.append(file) or read(file))
+    wl.ladder("cpp", size=32, start="cpp")
+    assert len(reads) == 1
+
+
 def test_the_ladder_shows_earlier_kernels_that_were_timed_alike(folder, monkeypatch):
     monkeypatch.setattr(ladder_module, "RUNGS", ladder_module.RUNGS[2:4])
     mine = wl.ladder("cpp", size=32, yours=cpp.matmul).results[-1].timing
@@ -314,9 +321,9 @@ def test_losing_colabs_gpu_keeps_the_passes_and_never_mixes_the_times(folder, mo
         text_with(version=2, exercises={"matmul.cpp": "passed"}, times=[VERIFIED])
     )
     gpu = table_entry("T4")
-    assert saving.best_times(gpu, 64, "predicted") == {}
+    assert saving.best_times(gpu, 64, "predicted") == ({}, {})
     saving.save_time("cpp", gpu, 64, wl.Timing(1, "predicted", "T4"))
-    times = [saving.best_times(gpu, 64, kind)["cpp"] for kind in ("predicted", "measured")]
+    times = [saving.best_times(gpu, 64, kind)[0]["cpp"] for kind in ("predicted", "measured")]
     assert [(time.kind, time.seconds) for time in times] == [("predicted", 1), ("measured", 2)]
     assert wl.progress().title.startswith("1 of") and not (folder / NAME).exists()
 

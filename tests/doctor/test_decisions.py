@@ -205,7 +205,9 @@ def test_every_part_of_a_row_is_redacted(monkeypatch):
 
 def test_numba_is_not_blamed_for_the_want_of_numba_cuda(monkeypatch):
     monkeypatch.setattr(imports, "_owners", lambda package: ["numba"] * (package == "numba"))
-    (finding,) = imports.core([Outcome("warplab", error="absent", missing="numba.cuda.core")])
+    (finding,) = imports.core(
+        [Outcome(imports.CORE[-1], error="absent", missing="numba.cuda.core")]
+    )
     says(finding, "FAIL", "Install what is needed")
 
 

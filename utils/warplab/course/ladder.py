@@ -190,8 +190,7 @@ def ladder(
     elif times.why_not_yours:
         notes.append(f"Your own kernel is not timed, because {times.why_not_yours}.")
     kind = results[0].timing.kind if results else "predicted" if is_emulated else "measured"
-    bests = best_times(gpu, size, kind)
-    unverified = best_times(gpu, size, kind, verified=False)
+    bests, unverified = best_times(gpu, size, kind)
     notes += [
         f"Your saved {rung.name} time of {unverified[rung.name].duration} is left out, because its"
         f" result was never verified. Run lab {rung.lab}'s ladder again to replace it."

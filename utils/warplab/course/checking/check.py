@@ -5,7 +5,7 @@ from collections.abc import Callable
 from warplab.course.catalogue import current_catalogue
 from warplab.course.checking.verdict_cache import fingerprint
 from warplab.course.progress.saving import save_verdict
-from warplab.course.verdict import Exercise, Verdict
+from warplab.course.verdict import Diagnosis, Exercise, Verdict, mistake_of
 from warplab.definitions.judging import judging, with_current_definitions
 from warplab.errors import OutOfDateError, without_internals
 from warplab.machine import MachineError
@@ -38,13 +38,15 @@ def judge(exercise: Exercise, answer: Callable[..., object]) -> Verdict:
     except (OutOfDateError, MachineError) as error:
         return Verdict(exercise.name, "not checked", str(error).splitlines())
     # An exercise describes whatever the answer raises, and this is no fault of the answer's.
-    if own := [text for text in verdict.reasons if f"{MachineError.__name__}: " in text]:
+    if verdict.mistake == mistake_of(MachineError):
+        own = [reason for reason in verdict.reasons if isinstance(reason, Diagnosis)]
         return Verdict(exercise.name, "not checked", own)
     return verdict
 
 
-def not_a_function(type_name: str) -> str:
-    return f"Pass the function itself, without calling it. This is a {type_name}."
+def not_a_function(type_name: str) -> Diagnosis:
+    reason = f"Pass the function itself, without calling it. This is a {type_name}."
+    return Diagnosis(reason, "The check is given a result, and not the function.")
 
 
 @with_current_definitions

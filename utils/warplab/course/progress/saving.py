@@ -97,11 +97,14 @@ def timing_of(time: dict[str, Any]) -> Timing:
     return Timing(time["seconds"], time["kind"], time["gpu"], time.get("spread"), time.get("bound"))
 
 
-def best_times(gpu: GPU, size: int, kind: str, verified: bool = True) -> dict[str, Timing]:
-    """By rung: the learner's own, of those that were timed just so."""
+def best_times(gpu: GPU, size: int, kind: str) -> tuple[dict[str, Timing], dict[str, Timing]]:
+    """By rung, the learner's own that were timed just so: the verified ones, and the others."""
     times = file.read().times if (file := progress_file()) else []
-    setting = _setting(gpu, size, kind) | {"verified": verified}
-    if not verified:
-        del setting["basis"]  # They are only mentioned, and never compared.
-    alike = (time for time in times if all(time[key] == setting[key] for key in setting))
-    return {time["rung"]: timing_of(time) for time in alike}
+
+    def alike(**setting: Any) -> dict[str, Timing]:
+        found = (time for time in times if all(time[key] == setting[key] for key in setting))
+        return {time["rung"]: timing_of(time) for time in found}
+
+    # The others are only mentioned, and never compared, so any basis will do.
+    unverified = alike(gpu=gpu.name, size=size, kind=kind, verified=False)
+    return alike(**_setting(gpu, size, kind), verified=True), unverified
