@@ -161,7 +161,7 @@ class _Collection:
         return True
 
     def _note_error(self, cell: int, error: BaseException) -> None:
-        text = describe_exception(error)
+        text: str = describe_exception(error)
         if isinstance(error, SyntaxError):
             text = f"{type(error).__name__}: {error.msg} (line {error.lineno or 1})"
             text += f"\n{error.text.strip()}" if error.text else ""
