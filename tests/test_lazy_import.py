@@ -15,7 +15,7 @@ def printed_by(script):
     return run.stdout
 
 
-@pytest.mark.parametrize("module", ["", ".ptx.parser", ".hardware"])
+@pytest.mark.parametrize("module", ["", ".ptx.parser", ".hardware", ".course.catalogue"])
 def test_the_light_parts_load_no_numba(module):
     loaded = printed_by(f"import sys, warplab{module}; dir(warplab); print(*sys.modules)").split()
     assert {"numba", "cupy", "triton", "warplab._public"}.isdisjoint(loaded)
