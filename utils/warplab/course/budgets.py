@@ -13,9 +13,16 @@ Counters = Mapping[str, int]
 
 @dataclass(frozen=True)
 class Budget:
+    """A limit on a figure that is computed from a kernel's counters.
+
+    `quantity`: the figure's name, as the verdict shows it.
+    `measure`: computes the figure from the counters and the problem's multiply-adds.
+    `limit`, `is_minimum`: the largest value that passes, or with `is_minimum` the smallest.
+    `advice`: what the verdict adds if the limit is missed.
+    """
+
     quantity: str
     measure: Callable[[Counters, int], float]
-    """From the counters and the multiply-adds that the problem needs."""
     limit: float
     is_minimum: bool
     advice: str
@@ -33,7 +40,10 @@ class Budget:
 
 @dataclass(frozen=True)
 class Requirement:
-    """What no single counter tells, such as an instruction that must be used."""
+    """A condition that no single counter shows, such as an instruction that must be used.
+
+    `holds` tests a Profile. The verdict says `report` if the test passes, and otherwise `advice`.
+    """
 
     holds: Callable[[Profile], bool]
     report: str

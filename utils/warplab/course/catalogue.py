@@ -136,11 +136,7 @@ def use_catalogue(catalogue: Catalogue) -> None:
 
 
 def diagram(name: str) -> Picture:
-    """A drawing that explains an idea in a lab. It shows no kernel's behaviour.
-
-    Args:
-        name: As the lab gives it, such as "tiles". An unknown name raises an error that lists all.
-    """
+    """Return the labs' drawing with this `name`. For an unknown name, the error lists them all."""
     for lab in COURSE.labs.values():
         if name in lab.diagrams:
             return lab.diagrams[name]()

@@ -86,23 +86,29 @@ class _Decided(Exception):
 
 @dataclass(frozen=True)
 class KernelExercise:
+    """An exercise whose answer launches kernels. It is called as `answer(*inputs, out, *scalars)`.
+
+    `name`: the permanent name that `wl.check` takes.
+    `problems`: the shapes on which the answer must be right.
+    `budgets`: limits on the counters of the first problem.
+    `reminders`: budgets of earlier labs, which are mentioned when missed, and not scored.
+    `begun_by`: for a stub that already writes, PTX opcodes of which any attempt has at least one.
+    `is_one_launch`: whether a second launch, or a copy between device arrays, fails the check.
+    `most_for_one_thread`: the share of the result, or of a reduction's input, for one thread.
+    `of_length`: for a reduction, makes the Problem of a length. It adds one long problem.
+    `only_launched`: problems too large to run. Their launches must keep to the GPU's limits.
+    """
+
     evidence: ClassVar[Evidence] = "launches"
     name: str
     problems: Sequence[Problem]
-    """The budgets apply to the first."""
     budgets: Sequence[Budget | Requirement] = ()
     reminders: Sequence[Budget | Requirement] = ()
-    """The budgets of earlier labs: mentioned when missed, and not scored."""
     begun_by: Sequence[str] = ()
-    """For a stub whose given code already writes: PTX opcodes, one of which any attempt has."""
     is_one_launch: bool = False
-    """Whether a second launch, or a copy between device arrays, fails it."""
     most_for_one_thread: float = 0.9
-    """The share of the first problem's result, or of its input if it is a reduction."""
     of_length: Callable[[int], Problem] | None = None
-    """For a reduction: makes one more problem, too long for two launches of the answer's blocks."""
     only_launched: Sequence[Problem] = ()
-    """Too large to run. Their launches must keep the GPU's limits, as swapped sides do not."""
 
     def judge(self, answer: Answer) -> Verdict:
         if is_kernel(answer):

@@ -84,7 +84,10 @@ def _require_size(size: int) -> None:
 
 
 def matrices(size: int, dtype: Any = np.float32) -> tuple[Any, Any, Any]:
-    """Square device arrays: A and B random, of `dtype`, and C of float32 with nothing in it."""
+    """Return square device arrays A, B and C, each with `size` rows.
+
+    A and B hold random values of `dtype`. C is float32, and is uninitialised.
+    """
     _require_size(size)
     current()
     return _matrices(size, dtype, size * size)
@@ -124,11 +127,13 @@ def ladder(
     start: str | None = None,
     fresh: bool = False,
 ) -> Ladder:
-    """Time the rungs from `start` to `up_to`.
+    """Time the course's matmuls, and return a Ladder, which has `table` and `plot()`.
 
-    `yours` is timed too, if it passes the last rung's check and is right at this size. In a
-    notebook that time is saved, and the learner's best on the other rungs are shown. A real GPU
-    uses its earlier measurements of the course's kernels again, unless `fresh` is true.
+    `start`, `up_to`: the names of the first and last rungs. The default is all the rungs.
+    `size`: the side of the square matrices.
+    `yours`: your own `matmul(A, B, C)`. It is timed if it passes the last rung's check and is right
+        at this size. A notebook saves that time, and shows your best on the other rungs.
+    `fresh`: on a real GPU, measure the course's kernels again, and use no cached time.
     """
     names = [rung.name for rung in RUNGS]
     for name in (start, up_to):

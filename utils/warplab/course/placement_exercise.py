@@ -16,13 +16,20 @@ Places = Mapping[Case, Any]
 
 @dataclass(frozen=True)
 class PlacementExercise:
+    """An exercise whose answer maps indices to places, where many mappings are right.
+
+    `name`: the permanent name that `wl.check` takes.
+    `cases`, `shape`: the arguments of each call; () if it returns an int, or (2,) for a pair.
+    `find_fault`: takes each case's place, and gives a sentence on what is wrong, or None.
+    `praise`: what the verdict says on a pass.
+    """
+
     evidence: ClassVar[Evidence] = "values"
     name: str
     cases: Sequence[Case]
     find_fault: Callable[[Places], str | None]
     praise: str
     shape: tuple[int, ...] = ()
-    """Of one answer: () for a number, and (2,) for a pair."""
 
     def judge(self, answer: Callable[..., Any]) -> Verdict:
         if isinstance(results := results_of(self.name, self.cases, answer), Verdict):

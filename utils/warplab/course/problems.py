@@ -26,18 +26,25 @@ LONGEST_STEP = 128
 
 @dataclass(frozen=True)
 class Problem:
+    """What a kernel must compute, for one shape.
+
+    `inputs`, `output`, `scalars`: the answer's arguments, in this order.
+    `formula`: computes the right output with NumPy, from the inputs and the scalars.
+    `multiply_adds`: the amount of work, by which budgets divide their counts.
+    `mistakes`: maps advice to a mistaken formula. A result that agrees with it gets that advice.
+    `tolerance`: computes each value's allowed error, from the right output, the inputs and the
+        scalars. Give one if the formula does more than add and multiply.
+    `draws`: by name, a `draw(generator, shape)` for each input that is not standard normal.
+    """
+
     inputs: Sequence[ArraySpec]
     output: ArraySpec
     formula: Formula
-    """Of the inputs and scalars. If it does more than add and multiply, give a `tolerance`."""
     multiply_adds: int = 1
     scalars: tuple[float, ...] = ()
     mistakes: Mapping[str, Formula] = field(default_factory=dict)
-    """Advice, for a result that agrees with the mistaken formula."""
     tolerance: Formula | None = None
-    """How far off each value may be, from the expected result and then the inputs and scalars."""
     draws: Mapping[str, Draw] = field(default_factory=dict)
-    """For inputs that are not standard normal, by name."""
 
     def __str__(self) -> str:
         sides = (f"{a.name} of {'×'.join(map(str, a.shape))}" for a in self.inputs)

@@ -69,7 +69,10 @@ class Summary:
 
 
 def summary(lab: str, ladder: Ladder | None = None) -> Summary:
-    """The latest verdict on each exercise of a lab, with the learner's time from `ladder`."""
+    """Return the latest verdicts and goals of a `lab`, which is a number such as "07".
+
+    If `ladder` is a result of `wl.ladder`, the summary also has your time from it.
+    """
     number, labs = str(lab).zfill(2), current_catalogue().labs
     if number not in labs:
         raise ValueError(f"There is no lab {lab!r}. The labs are: {', '.join(labs)}.")

@@ -64,12 +64,18 @@ class Diagnosis(str):
 
 @dataclass(frozen=True, repr=False)
 class Verdict:
+    """What `wl.check` returns. It is true if the answer passed, and its `score` is 1, 0.5 or 0.
+
+    `exercise`, `status`: the exercise's name, and the outcome, such as "passed".
+    `reasons`, `picture`: the paragraphs that explain the outcome, and any picture of wrong cells.
+    `mistake`: the kind of mistake, if there is one. By default, that of the first Diagnosis.
+    """
+
     exercise: str
     status: Status
     reasons: Sequence[str]
     picture: Picture | None = None
     mistake: str = ""
-    """Its kind, if the answer fails or is over budget: by default, that of the first Diagnosis."""
 
     def __post_init__(self) -> None:
         named = (each.mistake for each in self.reasons if isinstance(each, Diagnosis))

@@ -37,6 +37,8 @@ class ReadBack(Refused):
 
 @dataclass(frozen=True)
 class ArraySpec:
+    """An array's `name` in messages, its `shape`, its `dtype` and its `order`, as in NumPy."""
+
     name: str
     shape: tuple[int, ...]
     dtype: str

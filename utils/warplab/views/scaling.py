@@ -8,7 +8,10 @@ from warplab.views.drawing.canvas import BLUE, Picture
 
 
 def scaling_picture(timings: Mapping[int, Timing], unit: str = "elements") -> Picture:
-    """`timings` has the result of `wl.bench` for each size, and `unit` says what a size counts."""
+    """Draw time against size, on logarithmic axes.
+
+    `timings` maps each size to its result from `wl.bench`. `unit` says what a size counts.
+    """
     if len(timings) < 2 or not all(isinstance(t, Timing) for t in timings.values()):
         raise ValueError("It takes a dict from two or more sizes to the results of wl.bench.")
     if min(timings) <= 0 or min(timing.seconds for timing in timings.values()) <= 0:

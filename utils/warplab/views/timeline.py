@@ -14,7 +14,7 @@ FILLS = {TO_DEVICE: ORANGE, SMS: BLUE, TO_HOST: GREEN}
 
 
 def timeline_picture(timeline: Timeline, seconds: float | None = None) -> Picture:
-    """`seconds` is the least length of the time axis, so that two pictures can share a scale."""
+    """Draw a `timeline`. Its axis is at least `seconds` long, so that two can share a scale."""
     if not isinstance(timeline, Timeline):
         raise TypeError(f"It takes the result of wl.timeline, not a {type(timeline).__name__}.")
     timing, spans = timeline.predicted, timeline.spans

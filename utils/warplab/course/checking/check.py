@@ -17,7 +17,10 @@ _passed: dict[str, object] = {}
 
 
 def check(exercise: str, answer: Callable[..., object]) -> Verdict:
-    """Judge an answer. A wrong one gives a Verdict that says why, and never an exception."""
+    """Test the function `answer` against the `exercise` of that name, and return a Verdict.
+
+    A wrong answer raises no exception: the Verdict says what is wrong.
+    """
     catalogue = current_catalogue()
     found = catalogue.exercise(exercise)
     verdict = judge(catalogue.variants.get(exercise, found), answer)

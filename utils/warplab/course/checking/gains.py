@@ -12,7 +12,11 @@ latest_gains: dict[str, Gain] = {}
 
 
 def gain(goal: str, baseline: Timing | float, result: Timing | float) -> Gain:
-    """Hold a result against the baseline of one of a lab's goals. `wl.summary` lists the latest."""
+    """Compare a `result` with its `baseline`, and test the ratio against the `goal` of that name.
+
+    Each is a Timing from `wl.bench`, or a number. The Gain that is returned has `ratio` and
+    `is_met`. `wl.summary` lists the latest for each goal.
+    """
     found = current_catalogue().goal(goal)
     if found.source and isinstance(result, Timing) and not isinstance(baseline, Timing):
         held = _against_limit(found, _amount(baseline), result)

@@ -28,7 +28,7 @@ class Hint:
 
 
 def hint(exercise: str, step: int | None = None) -> Hint:
-    """The next hint for an exercise, or the one at `step`: 1, 2 or 3."""
+    """Return the next hint for the `exercise` of that name, or the hint at `step`: 1, 2 or 3."""
     lab = current_catalogue().lab_of(exercise)
     if step is None:
         step = min(_shown.get(exercise, 0) + 1, len(STEPS))

@@ -24,7 +24,7 @@ _file_in = cache(ProgressFile)
 
 
 def stop_saving_progress() -> None:
-    """For the rest of this notebook's run. The worked solutions call it."""
+    """Save no progress for the rest of this notebook's run. The worked solutions call it."""
     global _is_stopped
     _is_stopped = True
 

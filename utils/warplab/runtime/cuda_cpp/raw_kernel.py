@@ -55,8 +55,8 @@ class RawKernel:
         """Launch the kernel. `grid` and `block` are tuples of one to three sizes, x first.
 
         `args` is the tuple of its arguments. NumPy arrays are copied to the device and back.
-        `shared_mem` is the bytes of dynamic shared memory for a block. With no `stream`, it uses
-        the default stream.
+        `shared_mem` is the bytes of dynamic shared memory for a block. `stream` is the CUDA stream
+        to launch in.
         """
         if self._loaded and isinstance(current().mode, RunOnGPU):
             limit = self.max_dynamic_shared_size_bytes

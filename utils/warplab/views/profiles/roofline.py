@@ -80,7 +80,10 @@ def _point(number: int, profile: Profile, launch: int | str | None) -> Point:
 
 
 def roofline(*profiles: Profile, launch: int | str | None = None) -> Picture:
-    """Each profile's launch, numbered from 1, under the roofs of the pipes that they use."""
+    """Draw one launch from each of the `profiles` on their GPU's roofline, numbered from 1.
+
+    `launch` is a position in each profile or a kernel's name. The default is the longest.
+    """
     if not profiles:
         raise TypeError("roofline needs at least one profile.")
     points = [_point(number, each, launch) for number, each in enumerate(profiles, start=1)]

@@ -29,7 +29,10 @@ def measured_notes(profile: Profile) -> list[str]:
 
 
 def time_picture(profile: Profile, *, launch: int | str | None = None) -> Picture:
-    """The parts of the predicted time, which add up, and the units' busy times, which overlap."""
+    """Draw the parts of the predicted time in a `profile`, and how long each unit is busy.
+
+    `launch` is a position in `profile.launches` or a kernel's name. The default is the longest.
+    """
     chosen = longest(profile, launch)
     timing = chosen.predicted
     title = f"{launch_name(profile, chosen)}: {timing!r}"
