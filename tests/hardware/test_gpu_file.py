@@ -105,7 +105,7 @@ def test_the_manuals_example_gives_the_line_that_it_shows(read):
         pytest.param("x = " + "[" * 5000, "nested too deeply", id="deep"),
         pytest.param(text() + "#" * 100_000, "larger than 64 KiB", id="huge"),
         (text().encode("utf-16-le"), "Save it as UTF-8"),
-        (b"# \xe9\n", "Save it as UTF-8"),
+        (b"\x89PNG\r\n\x1a\n\0\0", "Save it as UTF-8"),
     ],
 )
 def test_a_bad_file_is_named_with_its_fault(read, content, cause):

@@ -1,6 +1,5 @@
 """Read a user's description of a GPU. docs/reference/gpus.md gives the format."""
 
-import codecs
 import difflib
 import os
 import re
@@ -10,6 +9,7 @@ import unicodedata
 from pathlib import Path
 from typing import Any
 
+from warplab.decoding import decoded
 from warplab.hardware.gpus import ARCHITECTURES, FIGURES, GPU, Capability, Figure
 from warplab.hardware.names import table_entry
 from warplab.hardware.relatives import complete
@@ -85,15 +85,10 @@ def read_gpu_text(file: Path) -> str:
         data = stream.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise ValueError(f"it is larger than {MAX_BYTES // 1024} KiB, and needs only a few lines")
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise ValueError("it is not UTF-8 text. Save it as UTF-8")
+    if (text := decoded(data)) is None:
+        raise ValueError("it is not text. Save it as UTF-8")
     # Text pasted from a data sheet brings no-break spaces.
-    return re.sub(r"\r\n?", "\n", unicodedata.normalize("NFC", text).replace("\xa0", " "))
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ")
 
 
 def _parse(text: str) -> dict[str, Any]:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from warplab.classroom.custom_exercises import load_checks
-from warplab.classroom.sheets.encoding import encoding_of
 from warplab.course.catalogue import COURSE
 from warplab.course.notebooks.bundled import lab_sources
 from warplab.course.verdict import Exercise
+from warplab.decoding import decoded
 
 MAX_BYTES = 1_000_000
 
@@ -26,10 +26,9 @@ class Lab:
 def read_text(path: Path) -> str:
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes.")
-    data = path.read_bytes()
-    if not (encoding := encoding_of(data, ["utf_8", "utf_16", "cp1252"])):
+    if (text := decoded(path.read_bytes())) is None:
         raise ValueError(f"{path} is not text. Save it as UTF-8.")
-    return re.sub("\r\n?", "\n", data.decode(encoding).removeprefix("\ufeff"))
+    return text
 
 
 def checks_path(source: PurePosixPath) -> PurePosixPath:

@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
-from warplab.classroom.sheets.encoding import encoding_of
+import charset_normalizer
+
 from warplab.classroom.sheets.workbooks import Table, WorkbookError, read_tables
 
 MAX_SHEET_BYTES = 32 * 2**20
@@ -202,8 +203,15 @@ def _read_bytes(path: Path) -> bytes:
 
 
 def _decoded(path: Path, data: bytes, encoding: str | None) -> tuple[str, str]:
-    if not (encoding := encoding or encoding_of(data, _ENCODINGS)):
-        raise SheetError(f'{path} is not text in a known encoding. Save it as "CSV UTF-8".')
+    # Among so many, charset_normalizer takes a few names in valid UTF-8 for Japanese. Told
+    # to prefer UTF-8, it takes a few Western accents for Chinese. UTF-16 has zero bytes.
+    if not encoding and b"\0" not in data and data.decode(errors="ignore").encode() == data:
+        encoding = "utf-8"
+    if not encoding:
+        match = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=1).best()
+        if match is None:
+            raise SheetError(f'{path} is not text in a known encoding. Save it as "CSV UTF-8".')
+        encoding = match.encoding
     try:
         # These codecs keep the mark as a character, so it is written back as it came.
         utf_16 = "utf-16-be" if data.startswith(codecs.BOM_UTF16_BE) else "utf-16-le"
