@@ -1,7 +1,5 @@
 """Which cells of a result are right, wrong or never written."""
 
-from itertools import groupby
-
 import numpy as np
 
 from warplab.views.drawing.canvas import GREY, INK, ORANGE, SKY, Canvas, Picture
@@ -26,15 +24,8 @@ def mistake_picture(name: str, wrong: np.ndarray, unwritten: np.ndarray) -> Pict
     across, down = width / states.shape[1], height / states.shape[0]
 
     canvas, left, top = Canvas(), 64, 26
-    y = 0
-    for row, repeats in groupby(states.tolist()):
-        x, tall = 0, len(list(repeats))
-        for state, run in groupby(row):
-            wide = len(list(run))
-            place = left + x * across, top + y * down, wide * across, tall * down
-            canvas.box(*place, _STATES[state][0])
-            x += wide
-        y += tall
+    for state, (fill, _) in enumerate(_STATES):
+        canvas.raster(left, top, across, down, states == state, fill)
     canvas.box(left, top, width, height, stroke=GREY)
     canvas.text(left, 12, f"{name}: {columns} columns", 12, GREY)
     canvas.text(left - 6, top + 8, f"{rows} rows", 12, GREY, "end")

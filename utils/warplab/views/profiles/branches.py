@@ -24,7 +24,7 @@ from warplab.views.drawing.canvas import (
     Picture,
 )
 from warplab.views.profiles.selection import launch_name, listed, longest, require_line
-from warplab.views.profiles.source_lines import statements
+from warplab.views.profiles.source_lines import lines_by_block
 from warplab.wording import percent, shortened
 
 LANES_LEFT, LANE_WIDTH, ROW_HEIGHT, SOURCE_LETTERS = 476, 10, 17, 56
@@ -56,12 +56,12 @@ def branch_picture(
         require_line(chosen, line, (source.line_of(i) for f in functions for i in f.body))
         found = {at: steps for at, steps in found.items() if at and at.number == line}
     if not found:
-        return _undivided(profile, chosen, line)
+        return _no_divergence(profile, chosen, line)
 
     def waste(at: SourceLine | None) -> float:
         splits = sum(_splits_at(step, at, source) for step in found[at])
         everywhere = chosen.work.lines.get(at, {}).get("divergent_branches", 0)
-        return max(1, everywhere / max(1, splits)) * _idle_turns(found[at], at, source)
+        return max(1, everywhere / max(1, splits)) * _idle_lane_slots(found[at], at, source)
 
     worst = max(found, key=waste)
     return _draw(profile, chosen, worst, found[worst])
@@ -80,15 +80,15 @@ def _length(stretch: Stretch) -> int:
     return sum(len(block.instructions) * count for block, count in stretch.runs.items())
 
 
-def _idle_turns(steps: list[Stretch], line: SourceLine | None, source: Source) -> int:
+def _idle_lane_slots(steps: list[Stretch], line: SourceLine | None, source: Source) -> int:
     """Those of the lanes that this branch, and not one inside it, has left behind."""
-    turns = waiting = 0
+    slots = waiting = 0
     for step, following in pairwise(steps):
         if _splits_at(step, line, source) or following.lanes & waiting:
             waiting |= step.lanes
         waiting &= ~following.lanes
-        turns += _length(following) * waiting.bit_count()
-    return turns
+        slots += _length(following) * waiting.bit_count()
+    return slots
 
 
 def _while_split(path: WarpPath, line: SourceLine | None, source: Source) -> list[Stretch]:
@@ -105,7 +105,7 @@ def _while_split(path: WarpPath, line: SourceLine | None, source: Source) -> lis
 
 def _rows(steps: list[Stretch], branch: SourceLine | None, launch: LaunchProfile) -> list[Row]:
     """A step that only jumps is left out."""
-    lines_of = statements(launch.trace.launch)
+    lines_of = lines_by_block(launch.trace.launch)
     rows = [Row(0, branch or "(library code)", steps[0])]
     for stretch in steps[1:]:
         found = dict.fromkeys(line for block in stretch.runs for line in lines_of[block])
@@ -216,7 +216,7 @@ def _divergent_lines(launch: LaunchProfile, but: SourceLine | None = None) -> li
     return sorted({at.number for at in (*launch.trace.paths, *counted_at) if at and at != but})
 
 
-def _undivided(profile: Profile, launch: LaunchProfile, line: int | None) -> Picture:
+def _no_divergence(profile: Profile, launch: LaunchProfile, line: int | None) -> Picture:
     name, trace, others = launch_name(profile, launch), launch.trace, _divergent_lines(launch)
     title = f"No warp of {name} splits at {'a branch' if line is None else f'line {line}'}"
     if line in others:

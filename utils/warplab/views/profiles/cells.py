@@ -96,12 +96,12 @@ def cell_picture(
     who = f"{name}, in warp {ordinal // WARP_SIZE} of {geometry.block_name(number)}"
     nothing = "not known" if number in trace.cut else "nothing"
     captions = [[describe(p.array.label, cells) or nothing for cells in p.levels] for p in panels]
-    deeds = [
+    accesses = [
         f"{VERBS[panel.kind]} {caption[0]}"
         for panel, caption in zip(panels, captions, strict=True)
         if len(panel.levels[0])
     ]
-    title = f"{who}, {'; '.join(deeds) or 'uses none of these arrays'}"
+    title = f"{who}, {'; '.join(accesses) or 'uses none of these arrays'}"
     canvas = Canvas()
     y = canvas.heading(title, launch_name(profile, chosen))
     for first in range(0, len(panels), PANELS_ACROSS):

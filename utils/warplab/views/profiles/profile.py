@@ -105,7 +105,7 @@ def _float64_note(launch: LaunchProfile) -> str | None:
     )
 
 
-def _verdict(profile: Profile) -> str:
+def _headline(profile: Profile) -> str:
     if profile.predicted.bound == COPIES:
         return "Copies between the host and the GPU take longer than the kernels do."
     # Many short launches can outweigh the longest one.
@@ -164,7 +164,7 @@ def _percent(share: float) -> str:
 
 @as_text.register
 def _profile_text(profile: Profile) -> str:
-    parts = [_verdict(profile), *_times(profile)]
+    parts = [_headline(profile), *_times(profile)]
     for launch in _shown(profile):
         columns, rows = _annotated(launch)
         cells = [[number, _percent(share), *rest, source] for number, source, share, rest in rows]
@@ -182,7 +182,7 @@ def _profile_html(profile: Profile) -> str:
         bar = f"linear-gradient(to right,{SKY} {share:.1%},transparent {share:.1%})"
         return html.code(source, f"background:{bar}")
 
-    parts = [html.heading(_verdict(profile)), *map(html.paragraph, _times(profile))]
+    parts = [html.heading(_headline(profile)), *map(html.paragraph, _times(profile))]
     for launch in _shown(profile):
         columns, rows = _annotated(launch)
         cells = [[n, _percent(share), *rest, code(text, share)] for n, text, share, rest in rows]

@@ -9,15 +9,28 @@ from warplab.ptx.effects import MATRIX_OPCODES
 from warplab.ptx.flow import Block, basic_blocks
 from warplab.ptx.program import Instruction, SourceLine
 
-_DEEDS = ("st", "atom", "red", "bar", "barrier", "shfl", "vote", "call", "brx", *MATRIX_OPCODES)
-_GLUE = ("bra", "ret", "cvta")
+_SIDE_EFFECTS = (
+    "st",
+    "atom",
+    "red",
+    "bar",
+    "barrier",
+    "shfl",
+    "vote",
+    "call",
+    "brx",
+    *MATRIX_OPCODES,
+)
+_BOOKKEEPING = ("bra", "ret", "cvta")
 
 
 def _weight(instruction: Instruction) -> int:
     """How surely it marks the place where its line runs."""
-    if instruction.space == "param" or (instruction.opcode in _GLUE and not instruction.guard):
+    if instruction.space == "param" or (
+        instruction.opcode in _BOOKKEEPING and not instruction.guard
+    ):
         return 0
-    if instruction.opcode in _DEEDS or instruction.guard:
+    if instruction.opcode in _SIDE_EFFECTS or instruction.guard:
         return 4
     if instruction.opcode in ("mov", "cvt"):
         return 1
@@ -25,7 +38,7 @@ def _weight(instruction: Instruction) -> int:
     return 3 if is_float or instruction.opcode == "ld" else 2
 
 
-def statements(launch: Launch) -> dict[Block, list[SourceLine]]:
+def lines_by_block(launch: Launch) -> dict[Block, list[SourceLine]]:
     """A line belongs to the blocks that hold the weightiest of its instructions."""
     weights: dict[Block, dict[SourceLine, int]] = {}
     best: dict[SourceLine, int] = {}
