@@ -23,7 +23,7 @@ from warplab.classroom.settings.labs import source_of
 from warplab.classroom.submissions import one_submission
 from warplab.cli import main
 from warplab.course.catalogue import COURSE
-from warplab.course.notebooks.bundled import PACKAGE
+from warplab.package_files import PACKAGE
 
 SEED = "a-seed-that-no-student-may-see"
 SETTINGS = f"""

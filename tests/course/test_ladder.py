@@ -128,15 +128,6 @@ def test_a_prediction_is_made_again_when_what_decides_it_changes(benched, monkey
     assert len(benched) == 3
 
 
-def test_the_source_digest_follows_code_and_data(tmp_path):
-    (tmp_path / "model").mkdir()
-    digests = set()
-    for name, text in [("a.py", "1"), ("a.py", "2"), ("model/fitted.toml", "3")]:
-        (tmp_path / name).write_text(text)
-        digests.add(predicted.source_digest(tmp_path))
-    assert len(digests) == 3
-
-
 def test_a_measurement_is_never_cached(monkeypatch, tmp_path):
     monkeypatch.setenv("WARPLAB_CACHE", str(tmp_path))
     timing = wl.Timing(1, "measured", "T4")

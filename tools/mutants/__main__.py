@@ -11,10 +11,10 @@ from itertools import islice, zip_longest
 from multiprocessing.pool import Pool
 from pathlib import Path
 
-import warplab
 from mutants.programs import SOLUTIONS, Program, programs_of
 from mutants.slips import KINDS, shuffled_slips
 from mutants.trials import CAUGHT, HARMLESS, NO_MUTANT, SURVIVED, try_slip
+from warplab.package_files import digest_of, package_files
 
 Row = dict[str, str]
 GPU = "T4"
@@ -43,8 +43,8 @@ class Results:
 
 def _digest_of_checks() -> str:
     """An outcome holds only for the code that gave it."""
-    files = [*Path(warplab.__file__).parent.rglob("*.py"), *Path(__file__).parent.glob("*.py")]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(files))).hexdigest()[:16]
+    ours = {path.name: path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))}
+    return digest_of(package_files() | ours)[:16]
 
 
 def _mutants(program: Program, seed: int, results: Results, pool: Pool) -> Iterator[Row]:

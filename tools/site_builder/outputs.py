@@ -13,9 +13,10 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from warplab.classroom.grading.result_cache import package_digest
+from warplab.atomic_write import write_whole
 from warplab.course.notebooks.ipynb import notebook_text
 from warplab.course.notebooks.source import Cell, LabSource
+from warplab.package_files import package_digest
 
 Outputs = list[dict[str, Any]]
 _SETTINGS = {
@@ -80,8 +81,7 @@ def _run(version: Version, cache: Path) -> str | None:
         ]
         for stale in place.parent.glob(f"{name}-*.json"):
             stale.unlink()
-        Path(folder, "outputs").write_text(json.dumps(outputs), "utf-8")
-        Path(folder, "outputs").replace(place)
+        write_whole(place, json.dumps(outputs).encode())
     print(f"Ran {version.folder}/{name}.", flush=True)
     return None
 

@@ -9,13 +9,13 @@ import pytest
 
 from warplab.classroom import job
 from warplab.classroom.grading.executors import Job, run_on_cluster
-from warplab.classroom.grading.result_cache import package_digest
 from warplab.classroom.job import GraderError, grade_one
 from warplab.classroom.records import Limits, Notebook, Submission
 from warplab.classroom.sandbox.bubblewrap import find_isolation
 from warplab.classroom.sandbox.scratch import Ending, Sandbox
 from warplab.classroom.student_assignment import StudentAssignment
 from warplab.cli import main
+from warplab.package_files import package_digest
 
 ROOT = Path(__file__).parents[3]
 ASSIGNED = StudentAssignment("T4", ("coalescing.sectors", "coalescing.lanes"))

@@ -12,7 +12,7 @@ from support.colab_stand_in import package_in
 from support.notebooks import ROOT
 from warplab.classroom.assignment import Assignment
 from warplab.classroom.handout import contents
-from warplab.colab.wheel import ANSWERS, package_files
+from warplab.colab.wheel import ANSWERS, files_without_answers
 from warplab.course.catalogue import COURSE
 from warplab.course.checking.hints import LEFT_OUT
 from warplab.course.ladder import RUNGS
@@ -49,7 +49,7 @@ def answers(lab):
 @cache
 def package_text():
     """A check has to hold its own formula, which for a prediction can be the answer's line."""
-    files = package_files().items()
+    files = files_without_answers().items()
     return squeezed("".join(data.decode() for name, data in files if "/exercises.py" not in name))
 
 

@@ -9,10 +9,10 @@ from warplab.classroom.custom_exercises import load_checks
 from warplab.classroom.sandbox.installation import answer_folders
 from warplab.course import labs
 from warplab.course.catalogue import COURSE
-from warplab.course.notebooks.bundled import PACKAGE
 from warplab.course.sealed_exercise import SealedExercise, seals_of
 from warplab.course.value_exercise import ValueExercise
 from warplab.course.verdict import Exercise
+from warplab.package_files import PACKAGE
 
 FOLDER = Path(labs.__file__).parent
 _IMPORT = f"from {SealedExercise.__module__} import {SealedExercise.__name__}"

@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from warplab.wording import counted
 from warplab.workspace.copying import PREVIOUS, Outcome, bring_up_to_date
 from warplab.workspace.folder import DEFAULT, default_folder
 
@@ -58,14 +59,14 @@ def _summary(outcomes: dict[Path, Outcome]) -> str:
         ("refreshed", [Outcome.REFRESHED, Outcome.REFRESHED_AFTER_RUN]),
     ):
         if places := [place for place in outcomes if outcomes[place] in kinds]:
-            news.append(f"{verb} {_counted(places)}")
+            news.append(f"{verb} {_summary(places)}")
     return "; ".join(news) or "nothing was added or refreshed"
 
 
-def _counted(places: list[Path]) -> str:
+def _summary(places: list[Path]) -> str:
     notebooks = [place for place in places if place.suffix == ".ipynb"]
     solutions = sum(place.parent.name == "solutions" for place in notebooks)
     counts = {"lab": len(notebooks) - solutions, "solution": solutions}
-    parts = [f"{count} {noun}{'s' * (count > 1)}" for noun, count in counts.items() if count]
+    parts = [counted(count, noun) for noun, count in counts.items() if count]
     *others, last = parts + ["the glossary"] * (len(places) > len(notebooks))
     return f"{', '.join(others)} and {last}" if others else last

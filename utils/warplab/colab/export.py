@@ -9,11 +9,11 @@ from warplab.colab.libraries import large_libraries
 from warplab.colab.links import self_contained
 from warplab.colab.notebook import colab_text
 from warplab.colab.source import Source
-from warplab.colab.wheel import package_files
 from warplab.course.catalogue import COURSE
 from warplab.course.notebooks.bundled import lab_sources
 from warplab.course.notebooks.ipynb import origin_of
 from warplab.course.notebooks.source import LabSource
+from warplab.package_files import package_files
 from warplab.workspace.contents import sealed
 from warplab.workspace.copying import Outcome, update_files
 from warplab.workspace.kinds import Kind, kind_of
@@ -39,7 +39,7 @@ def export(
 
 def _files(source: Source | None, home: Home | None, with_solutions: bool) -> dict[Path, bytes]:
     # Later labs start from the reference kernels, and every lab has hints.
-    package = fetched(source.requirement) if source else carried(package_files(with_answers=True))
+    package = fetched(source.requirement) if source else carried(package_files())
     files = {}
     for lab in map(LabSource.read, lab_sources()):
         for folder in ("", "solutions/") if with_solutions else ("",):

@@ -5,45 +5,36 @@ import hashlib
 import io
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from importlib import metadata
 
-from warplab.course.notebooks.bundled import PACKAGE
+from warplab.package_files import digest_of, package_files
 
 ANSWERS = "warplab/answers/"
-_BESIDE_THE_PACKAGE = ("warplab_pytest.py", "warplab_setup.py")
-_SUFFIXES = (".py", ".toml", ".json", ".typed")
 _WHEEL = "Wheel-Version: 1.0\nGenerator: warplab\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
-def package_files(with_answers: bool = False) -> dict[str, bytes]:
-    """By their paths in a wheel. The answers are the reference kernels and the hints.
-
-    The labs' sources are always left out.
-    """
-    paths = [*PACKAGE.rglob("*"), *map(PACKAGE.with_name, _BESIDE_THE_PACKAGE)]
-    named = {path.relative_to(PACKAGE.parent).as_posix(): path for path in paths}
+def files_without_answers() -> dict[str, bytes]:
+    """By their paths in a wheel. The answers are the reference kernels and the hints."""
+    kept = f"{ANSWERS}__init__.py"
     return {
-        name: path.read_bytes()
-        for name, path in sorted(named.items())
-        if path.suffix in _SUFFIXES and path.is_file() and "/." not in name
-        if not name.startswith(f"{ANSWERS}labs/")
-        if with_answers or not name.startswith(ANSWERS) or name == f"{ANSWERS}__init__.py"
+        n: data for n, data in package_files().items() if n == kept or not n.startswith(ANSWERS)
     }
 
 
-def digest_of(files: Mapping[str, bytes]) -> str:
-    named = (f"{name}\0".encode() + data for name, data in files.items())
-    return hashlib.sha256(b"".join(named)).hexdigest()
-
-
-def zipped(files: Mapping[str, bytes], method: int = zipfile.ZIP_DEFLATED) -> bytes:
+def zipped(
+    files: Mapping[str, str | bytes],
+    method: int = zipfile.ZIP_DEFLATED,
+    executables: Collection[str] = (),
+    comment: bytes = b"",
+) -> bytes:
     """The same files give the same bytes."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
+        archive.comment = comment
         for name, data in files.items():
             entry = zipfile.ZipInfo(name)
-            entry.external_attr = 0o100644 << 16
+            entry.external_attr = (0o100755 if name in executables else 0o100644) << 16
             archive.writestr(entry, data, method)
     return buffer.getvalue()
 

@@ -5,11 +5,11 @@ import contextlib
 import hashlib
 import json
 import os
-import tempfile
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
+from warplab.atomic_write import write_whole
 from warplab.compiler.kernel import Build
 from warplab.compiler.toolkit import versions
 
@@ -36,15 +36,7 @@ def cached_text(key: object, produce: Callable[[], str]) -> str:
     text = produce()
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        # Renamed into place, because another notebook may be reading the same entry.
-        descriptor, partial = tempfile.mkstemp(dir=path.parent)
-        try:
-            with open(descriptor, "wb") as file:
-                file.write(f"{_digest(text)}\n{text}".encode())
-            os.replace(partial, path)
-        finally:
-            # Or a full disk would gain half an entry with each compilation.
-            Path(partial).unlink(missing_ok=True)
+        write_whole(path, f"{_digest(text)}\n{text}".encode(), is_cache=True)
     return text
 
 

@@ -12,6 +12,7 @@ from warplab.display import on_colab
 from warplab.doctor.findings import Finding, Status
 from warplab.doctor.isolation import Outcome
 from warplab.doctor.packages import NEW_COLAB_MACHINE, install, pip, version_of
+from warplab.wording import plural
 
 # Each after those that it imports, so that the first to fail is the one at fault.
 CORE = (
@@ -42,7 +43,7 @@ def _severity(package: str) -> Status:
 
 def _who_needs(package: str) -> str:
     if labs := labs_that_use(package):
-        return f"lab{'s' * (len(labs) > 1)} {', '.join(labs)}"
+        return f"{plural(len(labs), 'lab')} {', '.join(labs)}"
     return "using a real GPU" if package == "cupy" else "labs throughout the course"
 
 

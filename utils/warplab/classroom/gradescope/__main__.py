@@ -19,7 +19,7 @@ from warplab.classroom.records_json import submission_from
 from warplab.classroom.sandbox.models import fetch_models
 from warplab.classroom.settings.reading import FILE_NAME, load_assignment
 from warplab.classroom.submissions import one_submission
-from warplab.course.notebooks.bundled import PACKAGE
+from warplab.package_files import PACKAGE
 
 _SPARE_SECONDS = 60
 """For starting, and for writing the results."""

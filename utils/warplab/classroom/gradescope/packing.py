@@ -2,19 +2,19 @@
 
 import json
 import sys
-import tempfile
 import zipfile
 from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
+from warplab.atomic_write import write_whole
 from warplab.classroom.assignment import Assignment
 from warplab.classroom.gradescope import scripts
 from warplab.classroom.gradescope.results import unfinished
 from warplab.classroom.grading.reference_submission import reference_submission
 from warplab.classroom.records_json import as_json
 from warplab.colab.libraries import large_libraries
-from warplab.colab.wheel import make_wheel, package_files
+from warplab.colab.wheel import files_without_answers, make_wheel, zipped
 from warplab.course.catalogue import LARGE_LIBRARIES
 
 FORMAT_VERSION = 1
@@ -64,7 +64,7 @@ def write_autograder(assignment: Assignment, path: Path, minutes: int | None = N
         raise ValueError(f"An autograder needs at least {DEFAULT_MINUTES} minutes, not {minutes}.")
     if path.exists() and not _is_autograder(path):
         raise ValueError(f"{path} is not an autograder that warplab wrote. Move it away first.")
-    wheel, wheel_bytes = make_wheel(package_files())
+    wheel, wheel_bytes = make_wheel(files_without_answers())
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
     files: dict[str, str | bytes] = {
         "setup.sh": scripts.SETUP,
@@ -78,12 +78,4 @@ def write_autograder(assignment: Assignment, path: Path, minutes: int | None = N
         **{f"{SETTINGS_FOLDER}/{name}": text for name, text in assignment.files.items()},
     }
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        with zipfile.ZipFile(draft := Path(folder, path.name), "w") as archive:
-            archive.comment = _COMMENT
-            for name, data in files.items():
-                entry = zipfile.ZipInfo(name)
-                is_script = name in ("setup.sh", "run_autograder")
-                entry.external_attr = (0o100755 if is_script else 0o100644) << 16
-                archive.writestr(entry, data, zipfile.ZIP_DEFLATED)
-        draft.replace(path)
+    write_whole(path, zipped(files, executables=("setup.sh", "run_autograder"), comment=_COMMENT))

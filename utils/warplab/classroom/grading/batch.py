@@ -18,13 +18,14 @@ from warplab.classroom.grading.executors import (
     run_on_cluster,
 )
 from warplab.classroom.grading.reference_submission import reference_submission
-from warplab.classroom.grading.result_cache import StoredResults, code_only, key_of, package_digest
+from warplab.classroom.grading.result_cache import StoredResults, code_only, key_of
 from warplab.classroom.grading.results_folder import STORE
 from warplab.classroom.job import GraderError, grade_one
 from warplab.classroom.records import Result, Submission
 from warplab.classroom.sandbox.bubblewrap import find_isolation
 from warplab.classroom.sandbox.models import fetch_models
 from warplab.classroom.student_assignment import StudentAssignment
+from warplab.package_files import package_digest
 
 _Entry = tuple[Submission, StudentAssignment, str]
 """With the key of its result."""

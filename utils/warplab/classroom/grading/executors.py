@@ -11,10 +11,11 @@ from threading import Event
 
 import psutil
 
-from warplab.classroom.grading.result_cache import package_digest, result_as_text
+from warplab.classroom.grading.result_cache import result_as_text
 from warplab.classroom.job import GraderError, grade_one
 from warplab.classroom.records import Limits, Submission
 from warplab.classroom.student_assignment import StudentAssignment
+from warplab.package_files import package_digest
 
 CONNECT_SECONDS = 10
 WAIT_FOR_WORKER_SECONDS = 600

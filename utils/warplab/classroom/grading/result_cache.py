@@ -4,22 +4,15 @@ import hashlib
 import json
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
-from functools import cache
 from pathlib import Path
 
 from warplab.atomic_write import write_whole
 from warplab.classroom.records import Limits, Mark, Notebook, Result, Submission
 from warplab.classroom.records_json import as_json
 from warplab.classroom.student_assignment import StudentAssignment
-from warplab.colab.wheel import digest_of, package_files
+from warplab.package_files import package_digest
 
 FORMAT_VERSION = 1
-
-
-@cache
-def package_digest() -> str:
-    """The same for a checkout as for an installation of it."""
-    return digest_of(package_files(with_answers=True))
 
 
 def code_only(submission: Submission) -> Submission:

@@ -11,6 +11,7 @@ from warplab.classroom.handout.redaction import MARK, without_earlier_answers, w
 from warplab.classroom.variants import RUNG_VARIANTS, with_variants
 from warplab.colab.links import self_contained
 from warplab.course.notebooks.source import Cell, LabSource
+from warplab.wording import plural
 from warplab.workspace.kinds import HANDOUT_MODULE
 
 
@@ -113,7 +114,7 @@ def _pasting() -> list[Cell]:
 def _questions(assignment: Assignment, lab: str) -> list[Cell]:
     cells = []
     for question in (question for question in assignment.questions if question.lab == lab):
-        worth = f"{question.points:g} point{'s' * (question.points != 1)}"
+        worth = f"{question.points:g} {plural(question.points, 'point')}"
         cells += [
             _markdown(
                 f"## Written question `{question.name}` ({worth})",

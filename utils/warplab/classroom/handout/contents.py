@@ -14,13 +14,14 @@ from warplab.classroom.settings.labs import source_of
 from warplab.colab.first_cell import carried, first_cell
 from warplab.colab.libraries import large_libraries
 from warplab.colab.notebook import colab_text
-from warplab.colab.wheel import ANSWERS, make_wheel, package_files
+from warplab.colab.wheel import ANSWERS, files_without_answers, make_wheel
 from warplab.course.catalogue import COURSE
 from warplab.course.checking.hints import LEFT_OUT, STEPS
 from warplab.course.ladder import RUNGS
-from warplab.course.notebooks.bundled import PACKAGE
 from warplab.course.notebooks.ipynb import notebook_text
 from warplab.course.notebooks.source import EARLIER_ANSWER, LabSource
+from warplab.package_files import PACKAGE
+from warplab.wording import plural
 
 _FOR_THE_WARM_UP = (
     "That is about the plain task, your warm-up. Your variant also changes the indices and the"
@@ -45,7 +46,7 @@ def _students_package(assignment: Assignment, extras: Mapping[str, str]) -> dict
     sealed = sealed_modules(tuple(assignment.points))
     texts = {f"{exercises}/{name}": text for name, text in sealed.items()}
     texts |= {ANSWERS + name: text for name, text in extras.items()}
-    return package_files() | {name: text.encode() for name, text in texts.items()}
+    return files_without_answers() | {name: text.encode() for name, text in texts.items()}
 
 
 def handout_texts(
@@ -123,7 +124,7 @@ def _readme(assignment: Assignment, notebooks: Sequence[str], wheel: str, for_co
     names = " ".join(notebooks)
     order = ", in this order" * (len(notebooks) > 1)
     listed = ", ".join(f"`{name}`" for name in notebooks) + order
-    files = f"the `.ipynb` file{'s' * (len(notebooks) > 1)}"
+    files = f"the `.ipynb` {plural(len(notebooks), 'file')}"
     on_colab = f"""\
 ## On Colab
 

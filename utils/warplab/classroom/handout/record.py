@@ -8,7 +8,7 @@ from pathlib import Path
 
 from warplab.classroom.assignment import Assignment, Question
 from warplab.classroom.records import Limits
-from warplab.course.notebooks.bundled import PACKAGE
+from warplab.package_files import PACKAGE
 
 FORMAT_VERSION = 1
 FILE_NAME = "handout.json"

@@ -2,12 +2,11 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
-from html import escape
+from collections.abc import Iterable
 from pathlib import Path
 
 from warplab.views.drawing.canvas import BLUE, GREY, INK, PAPER, RED, RULE, SANS
-from warplab.views.drawing.html import Html
+from warplab.views.drawing.html import Html, tag
 
 _OPENING = '<!doctype html><html lang="en"><meta charset="utf-8"><!-- warplab report -->'
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -44,27 +43,8 @@ body:has(.columns) {{ max-width: 1500px }}
 _DEVICE_NAMES = re.compile(r"con|prn|aux|nul|com\d|lpt\d", re.IGNORECASE)
 
 
-def tag(name: str, /, *contents: object, kind: str = "", **attributes: str) -> Html:
-    """Contents that are not `Html` are escaped. `kind` is the element's class."""
-    attributes |= {"class": kind} if kind else {}
-    opening = "".join(f' {key}="{escape(value)}"' for key, value in attributes.items())
-    inside = "".join(each if isinstance(each, Html) else escape(str(each)) for each in contents)
-    return Html(f"<{name}{opening}>{inside}</{name}>")
-
-
 def listed(items: Iterable[Html]) -> Html:
     return Html(", ".join(items))
-
-
-def table(
-    header: Sequence[str], rows: Iterable[Sequence[object]], numbers: Sequence[int] = ()
-) -> Html:
-    def row(name: str, cells: Sequence[object]) -> Html:
-        kinds = ("number" * (place in numbers) for place in range(len(cells)))
-        return tag("tr", *(tag(name, x, kind=kind) for x, kind in zip(cells, kinds, strict=True)))
-
-    body = (row("td", cells) for cells in rows)
-    return tag("div", tag("table", row("th", header), *body), kind="scroll")
 
 
 def write_page(path: Path, title: str, parts: Iterable[Html]) -> None:

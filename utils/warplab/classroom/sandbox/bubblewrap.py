@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 
 from warplab.classroom.sandbox.installation import environment, installed_paths
-from warplab.course.notebooks.bundled import PACKAGE
+from warplab.package_files import PACKAGE
 
 CONFINE = [sys.executable, "-I", "-S", str(Path(__file__).with_name("rlimits.py"))]
 OWN_PROCESSES = 2

@@ -15,7 +15,7 @@ from numba import config
 from numba.core import caching
 
 from warplab.compiler.cache import cache_folder
-from warplab.course.notebooks.bundled import PACKAGE
+from warplab.package_files import PACKAGE
 
 _WARM = "warm"
 

@@ -7,7 +7,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from warplab.course.notebooks.bundled import PACKAGE
+from warplab.package_files import PACKAGE
 
 # Parts of a prefix, never the whole: a checkout or a class's work may be in /usr/src, or beside a
 # virtual environment's folders.

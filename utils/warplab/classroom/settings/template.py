@@ -15,6 +15,7 @@ from warplab.classroom.variants import RUNG_VARIANTS
 from warplab.hardware import DEFAULT_GPU
 from warplab.hardware.instructions import gpu_with, has_instruction
 from warplab.hardware.names import table_entry
+from warplab.wording import plural
 
 _LIMITS = {
     "seconds": "To run one notebook, and again to score it.",
@@ -49,7 +50,7 @@ def first_settings(labs: Mapping[str, Lab], gpu: str | None = None) -> str:
 # A warplab assignment. After a change, run `warplab assign` on this file for a new handout.
 # Keep the file to yourself, and keep it safe: it holds the seed, and grading needs it.
 version = {FORMAT_VERSION}
-title = "Lab{"s" * (len(numbers) > 1)} {", ".join(numbers)}"
+title = "{plural(len(numbers), "Lab")} {", ".join(numbers)}"
 
 # Numbers of the course's labs, or the source of one of your own, such as "40_topic.py".
 labs = {json.dumps(list(labs), ensure_ascii=False)}

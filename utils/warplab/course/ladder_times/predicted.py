@@ -1,6 +1,5 @@
 """The reference kernels' predicted times on disk, so that each notebook need not redo them."""
 
-import hashlib
 import inspect
 import json
 import os
@@ -14,9 +13,8 @@ from pathlib import Path
 from warplab.compiler.cache import cached_text
 from warplab.hardware import GPU
 from warplab.model.timing import Timing
+from warplab.package_files import package_digest
 
-_PACKAGE = Path(__file__).parents[2]
-_NO_PART_IN_A_TIME = {"answers", "labs", "views"}
 _LIBRARIES = (
     "numba",
     "numba-cuda",
@@ -34,19 +32,9 @@ _LIBRARIES = (
 )
 
 
-def source_digest(package: Path) -> str:
-    digest = hashlib.sha256()
-    for folder, folders, names in os.walk(package):
-        folders[:] = sorted(set(folders) - _NO_PART_IN_A_TIME - {"__pycache__"})
-        for path in (Path(folder, name) for name in sorted(names)):
-            # An editor's lock file can be a link to nothing.
-            with suppress(OSError):
-                digest.update(f"{path.relative_to(package)}\0".encode() + path.read_bytes())
-    return digest.hexdigest()
-
-
-# On import, because the files may be upgraded under a notebook that still runs the old code.
-_SOURCE = source_digest(_PACKAGE)
+# Taken as the code loads, because the files may be upgraded under a notebook that is still running.
+# These folders have no part in a time, but for a rung's own file, which `code_behind` adds.
+_SOURCE = package_digest("answers", "course/labs", "views")
 
 
 @cache

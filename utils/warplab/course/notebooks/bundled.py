@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
-import warplab
 from warplab.course.notebooks.source import Cell
+from warplab.package_files import PACKAGE
 
 GLOSSARY_LINK = "../docs/glossary.md"
 """How a lab's source links to the glossary."""
 
-PACKAGE = Path(warplab.__file__).parent
 _PACKED = PACKAGE / "answers" / "labs"  # setup.py puts them here
 _CHECKOUT = PACKAGE.parents[1]
 _LOCAL_LINK = re.compile(r"\[([^\[\]]+)\]\(([\w./-]+\.(?:ipynb|md)(?:#[\w-]+)?)\)")
