@@ -85,7 +85,7 @@ grading-round: $(DEV_READY)
 	PYTHONPATH=tests $(BIN)/python tools/grading_round.py $(LABS)
 
 mutants: $(DEV_READY)
-	PYTHONPATH=tools $(BIN)/python -m mutants $(MUTANTS_FLAGS)
+	PYTHONPATH=tools:tests $(BIN)/python -m mutants $(MUTANTS_FLAGS)
 
 # A missed target in one does not keep the others from running.
 BENCHMARKS := emulator_speed launch_overhead grading_speed

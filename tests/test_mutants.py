@@ -8,7 +8,7 @@ import pytest
 
 from mutants.__main__ import main
 from mutants.programs import SOLUTIONS, programs_of
-from mutants.sizes import ONE_SIZE, larger_problems
+from mutants.sizes import ONE_SIZE, larger_problems, larger_sizes
 from mutants.slips import KINDS, shuffled_slips, slips_in
 from mutants.trials import CAUGHT, HARMLESS, NO_MUTANT, SURVIVED, try_slip
 from warplab.course.catalogue import COURSE
@@ -33,7 +33,7 @@ def test_every_kernel_exercise_has_slips_and_a_larger_size(programs):
     for name, program in programs.items():
         assert slips_in(program.source)
         larger, checked = larger_problems(name), COURSE.exercises[name].problems
-        if name not in (*ONE_SIZE, "attention.mask"):
+        if larger_sizes(name) is not ONE_SIZE and name != "attention.mask":
             assert max(map(elements, larger)) > max(map(elements, checked)), name
 
 

@@ -1,11 +1,12 @@
-import re
-
 import pytest
 from numba import cuda
 
 import warplab as wl
-from support.notebooks import LABS, ROOT
-from warplab.course.catalogue import COURSE
+from mutants import sizes
+
+LARGER_PROBLEMS = {
+    "start.square": sizes.ONE_SIZE,
+}
 
 
 def check(value):
@@ -35,10 +36,3 @@ def test_a_power_passes():
 def test_a_mistake_is_named(value, message):
     verdict = check(value)
     assert not verdict and message in str(verdict)
-
-
-def test_the_map_links_to_every_lab_in_order():
-    names = [lab.name for lab in COURSE.labs.values()]
-    text = (ROOT / "solutions/00_start_here.py").read_text()
-    assert re.findall(r"\| \[(\w+)\]\(\1\.ipynb\)", text) == names[1:]
-    assert [name for name in names if name in LABS] == LABS

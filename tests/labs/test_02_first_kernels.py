@@ -6,8 +6,16 @@ import pytest
 from numba import cuda
 
 import warplab as wl
+from mutants import sizes
+from warplab.course.labs.lab02_first_kernels import exercises
 from warplab.runtime.backend import current
 from warplab.runtime.launch_modes import RunOnGPU
+
+LARGER_PROBLEMS = {
+    "kernels.add": (exercises._add, sizes.LENGTHS),
+    "kernels.add_to_rows": (exercises._add_to_rows, sizes.IMAGES),
+    "kernels.grid_stride": (exercises._cube, [(100_003, 7, 96), (70_001, 300, 256)]),
+}
 
 
 @cuda.jit

@@ -4,6 +4,14 @@ import pytest
 from numba import cuda, float32
 
 import warplab as wl
+from mutants import sizes
+from warplab.course.labs.lab03_how_a_gpu_runs import exercises
+
+LARGER_PROBLEMS = {
+    "execution.no_divergence": (exercises._alternate, [(530_003,)]),
+    "execution.neighbours": (exercises._neighbours, sizes.RUNS),
+    "execution.totals": (exercises._totals, sizes.LENGTHS),
+}
 
 UP, DOWN, RUN = float32(1 + 1 / 1024), float32(1 - 1 / 1024), 128
 

@@ -1,9 +1,22 @@
 """Each kernel takes a `way`, so that one compilation serves an honest answer and the mistakes."""
 
+from functools import partial
+
 import pytest
 from numba import cuda, float32
 
 import warplab as wl
+from mutants import sizes
+from warplab.course.labs.lab04_debugging import exercises
+
+LARGER_PROBLEMS = {
+    "debugging.bounds": (exercises._smear, sizes.IMAGES),
+    "debugging.launch": (partial(sizes.doubled, "C"), sizes.IMAGES),
+    "debugging.unset": (exercises._pairs, sizes.RUNS),
+    "debugging.race": (exercises._running, sizes.RUNS),
+    "debugging.barrier": (exercises._centre, sizes.RUNS),
+    "debugging.float64": (exercises._exp, sizes.LENGTHS),
+}
 
 RUN, CELLS = 128, 129
 

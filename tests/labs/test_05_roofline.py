@@ -4,6 +4,13 @@ import pytest
 from numba import cuda, float32
 
 import warplab as wl
+from mutants import sizes
+from warplab.course.labs.lab05_roofline import exercises
+
+LARGER_PROBLEMS = {
+    "roofline.fused": (exercises._fused, sizes.LENGTHS),
+    "roofline.matvec": (exercises._vector_times_matrix, [(2100, 70), (135, 2100)]),
+}
 
 
 def expect(verdict, message):

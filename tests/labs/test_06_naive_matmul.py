@@ -3,6 +3,15 @@
 import pytest
 
 import warplab as wl
+from mutants import sizes
+from warplab.course import problems
+from warplab.course.labs.lab06_naive_matmul import exercises
+
+LARGER_PROBLEMS = {
+    "naive.outer": (exercises._outer, sizes.IMAGES),
+    "naive.matvec": (exercises._matvec, [(140_001, 3), (530, 700)]),
+    "matmul.naive": (problems.matmul, sizes.ANY),
+}
 
 
 def answer(body, sides):

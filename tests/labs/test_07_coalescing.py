@@ -1,6 +1,16 @@
+from functools import partial
+
 from numba import cuda
 
 import warplab as wl
+from mutants import sizes
+from warplab.course import problems
+
+LARGER_PROBLEMS = {
+    "coalescing.row_major": (partial(sizes.doubled, "C"), sizes.IMAGES),
+    "coalescing.column_major": (partial(sizes.doubled, "F"), sizes.IMAGES),
+    "matmul.coalesced": (problems.matmul, sizes.ANY),
+}
 
 
 @cuda.jit

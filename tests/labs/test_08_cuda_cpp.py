@@ -3,6 +3,15 @@
 import pytest
 
 import warplab as wl
+from mutants import sizes
+from warplab.course import problems
+from warplab.course.labs.lab08_cuda_cpp import exercises
+
+LARGER_PROBLEMS = {
+    "cpp.scale": (exercises._scale, [(300_007, 1.5)]),
+    "cpp.add_row": (exercises._add_row, sizes.IMAGES),
+    "matmul.cpp": (problems.matmul, sizes.ANY),
+}
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,16 @@ import numpy as np
 import pytest
 
 import warplab as wl
+from mutants import sizes
+from warplab.course import problems
+from warplab.course.labs.lab09_shared_tiling import exercises
+
+LARGER_PROBLEMS = {
+    "tiling.reverse": (exercises._reverse, sizes.RUNS),
+    "tiling.one_tile": sizes.ONE_SIZE,
+    "tiling.whole_tiles": (problems.matmul, [(256, 512, 32), (96, 160, 352)]),
+    "matmul.tiled": (problems.matmul, sizes.ANY),
+}
 
 TILED = """
 extern "C" __global__ void tiled(const float* A, const float* B, float* C, int m, int n, int k) {

@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 
 import warplab as wl
+from mutants import sizes
 from support.kernels.matmuls import blocks, changed
+from warplab.course.labs.lab10_bank_conflicts import exercises
+
+LARGER_PROBLEMS = {
+    "banks.padded": (exercises.transpose, sizes.IMAGES),
+    "banks.swizzled": (exercises.transpose, sizes.IMAGES),
+    "banks.row_sums": (exercises._row_sums, [(128 * 70,)]),
+}
 
 TRANSPOSE = """
 extern "C" __global__ void mine(const float* X, float* Y, int m, int n) {

@@ -2,7 +2,20 @@ import numpy as np
 import pytest
 
 import warplab as wl
+from mutants import sizes
 from support.kernels.matmuls import blocks, changed, cpp_kernel, launching, plain, tiled
+from warplab.course import problems
+from warplab.course.labs.lab11_register_tiling import exercises
+
+LARGER_PROBLEMS = {
+    "registers.patch": (
+        problems.matmul,
+        [(504, 1016, 3), (264, 136, 70), (8, 8, 700), (584, 584, 2)],
+    ),
+    "registers.copy_tile": (exercises._with_zeros, [(509, 1021, 5, 3), (2100, 70, 131, 35)]),
+    "matmul.registers": (problems.matmul, sizes.ANY),
+    "registers.spread": (problems.matmul, sizes.ANY),
+}
 
 PAIRS = """
     int x = 2 * (blockIdx.x * 8 + threadIdx.x), y = 2 * (blockIdx.y * 8 + threadIdx.y);

@@ -2,7 +2,15 @@ import numpy as np
 import pytest
 
 import warplab as wl
+from mutants import sizes
 from support.kernels.fed_matmuls import assert_verdict
+
+LARGER_PROBLEMS = {
+    "tensor.one_tile": sizes.ONE_SIZE,
+    "matmul.wmma": (sizes.half_matmul, sizes.SIXTEENS),
+    "tensor.patch": (sizes.half_matmul, sizes.WHOLE),
+    "matmul.wmma_shared": (sizes.half_matmul, sizes.SIXTEENS),
+}
 
 SOURCE = r"""#include <mma.h>
 using namespace nvcuda::wmma;

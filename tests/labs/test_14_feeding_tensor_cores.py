@@ -3,8 +3,19 @@ import math
 import pytest
 
 import warplab as wl
+from mutants import sizes
 from support.kernels.fed_matmuls import assert_verdict, fed_matmul
 from warplab.answers import mma
+
+LARGER_PROBLEMS = {
+    "feeding.one_mma": sizes.ONE_SIZE,
+    "feeding.one_ldmatrix": sizes.ONE_SIZE,
+    "feeding.one_tile": sizes.ONE_SIZE,
+    "feeding.patch": (sizes.half_matmul, sizes.SIXTEENS),
+    "feeding.swizzled": (sizes.half_matmul, sizes.SIXTEENS),
+    "feeding.prefetch": (sizes.half_matmul, sizes.SIXTEENS),
+    "matmul.mma": (sizes.half_matmul, sizes.SIXTEENS),
+}
 
 OVER = "right, but over budget"
 IN_TURN = "STEPS { LOAD(at) SAVE(0) SYNC READ(0) MULTIPLY SYNC }"

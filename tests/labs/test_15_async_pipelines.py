@@ -3,8 +3,17 @@ import math
 import pytest
 
 import warplab as wl
+from mutants import sizes
 from support.kernels.fed_matmuls import assert_verdict, fed_matmul
 from warplab.answers import pipelined
+from warplab.course.labs.lab15_async_pipelines import exercises
+
+LARGER_PROBLEMS = {
+    "pipeline.one_copy": (exercises._reversed_runs, sizes.RUNS),
+    "pipeline.one_stage": (sizes.half_matmul, sizes.SIXTEENS),
+    "matmul.pipelined": (sizes.half_matmul, sizes.SIXTEENS),
+    "pipeline.fragments_ahead": (sizes.half_matmul, sizes.SIXTEENS),
+}
 
 OVER = "right, but over budget"
 ONE_STAGE = "STEPS { COPY(0, at) WAIT(0) SYNC READ(0) MULTIPLY SYNC }"

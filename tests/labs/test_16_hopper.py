@@ -6,10 +6,21 @@ from pathlib import Path
 import pytest
 
 import warplab as wl
+from mutants import sizes
 from warplab.answers import hopper, pipelined
 from warplab.course import problems
 from warplab.course.kernel_exercise import run_problem
+from warplab.course.labs.lab16_hopper import exercises
 from warplab.course.notebooks.source import LabSource
+
+LARGER_PROBLEMS = {
+    "hopper.one_box": (exercises._one_box, [((700, 520), 333, 264), ((700, 520), 690, 496)]),
+    "hopper.ring": (exercises._column_sums, sizes.COLUMNS),
+    "hopper.one_tile": sizes.ONE_SIZE,
+    "hopper.specialised": (exercises._column_sums, sizes.COLUMNS),
+    # More tiles than an H100 has SMs.
+    "matmul.hopper": (sizes.half_matmul, [(1552, 2832, 80), (144, 272, 848)]),
+}
 
 SOURCE = Path(__file__).parents[2] / "solutions" / "16_hopper.py"
 

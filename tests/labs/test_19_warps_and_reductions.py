@@ -3,7 +3,17 @@ import pytest
 from numba import cuda
 
 import warplab as wl
+from mutants import sizes
 from support.kernels.matmuls import blocks, changed
+from warplab.course.labs.lab19_warps_and_reductions import exercises
+
+LARGER_PROBLEMS = {
+    "reductions.tree": (exercises._total, sizes.SUMS),
+    "reductions.warp_sum": sizes.ONE_SIZE,
+    "reductions.atomic": (exercises._total, sizes.SUMS),
+    "reductions.streaming": (exercises._total, [(4_500_003,), (1002,)]),
+    "reductions.rows": (exercises._below_max, sizes.ROWS),
+}
 
 TREE = """
 extern "C" __global__ void mine(const float* x, float* total, int n) {

@@ -6,8 +6,18 @@ import torch
 import torch._inductor.config
 
 import warplab as wl
+from mutants import sizes
 from support.kernels.matmuls import changed
+from warplab.course.labs.lab20_fusion import exercises
 from warplab.runtime.compiler_plan import NoPlan, compiler_plan
+
+LARGER_SCORES = [(530, 1021, exercises._normal(1, 2)), (2100, 70, exercises._normal(0, 100))]
+LARGER_PROBLEMS = {
+    "fusion.epilogue": (exercises._linear_gelu, sizes.ANY),
+    "fusion.softmax": (exercises._softmax_problem, LARGER_SCORES),
+    "fusion.layer_norm": (exercises._layer_norm_problem, LARGER_SCORES),
+    "fusion.softmax_gradient": (exercises._softmax_gradient_problem, sizes.ROWS),
+}
 
 # Unlike the lab's, these keep the row in shared memory.
 TOOLS = """

@@ -6,9 +6,16 @@ import pytest
 from numba import cuda
 
 import warplab as wl
+from mutants import sizes
 from support.kernels.matmuls import blocks, changed
 from warplab.course.attention_exercise import memory_needed
-from warplab.course.labs.lab21_attention import problems
+from warplab.course.labs.lab21_attention import exercises, problems
+
+LARGER_PROBLEMS = {
+    "attention.tiled": (problems.causal_attention, sizes.TEXTS),
+    "attention.mask": (exercises._masked, [(1040, 1024), (2032, 1984), (4096, 64)]),
+    "attention.tensor_cores": (problems.causal_attention, sizes.TEXTS),
+}
 
 SOLUTION = Path(__file__).parents[2] / "solutions" / "21_attention.py"
 SOURCE = SOLUTION.read_text("utf-8")

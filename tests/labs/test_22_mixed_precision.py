@@ -7,7 +7,14 @@ from torch.utils.checkpoint import checkpoint
 
 import warplab as wl
 from support.kernels.matmuls import blocks, changed
+from warplab.course.labs.lab22_mixed_precision import exercises
 from warplab.course.tensor_memory import trace_memory
+
+LARGER_PROBLEMS = {
+    "precision.to_fp8": (exercises._cast, [(4_300_003, 50.0)]),
+    "precision.amax": (exercises._amax, [(4_300_003,)]),
+    "precision.fp8_linear": (exercises._fp8_linear, [(512, 768, 64), (256, 128, 448)]),
+}
 
 CAST = """
 extern "C" __global__ void mine(const float* x, void* y, float* amax, int n, float scale) {

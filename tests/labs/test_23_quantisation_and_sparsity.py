@@ -1,9 +1,18 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
 import warplab as wl
 from support.kernels.matmuls import changed
 from warplab.course import sparse_layouts
+from warplab.course.labs.lab23_quantisation_and_sparsity import exercises
+
+LARGER_PROBLEMS = {
+    "quantise.int8": (partial(exercises._matvec, bits=8), [(530, 1152), (21, 9344)]),
+    "quantise.int4": (partial(exercises._matvec, bits=4), [(530, 1152), (21, 9344)]),
+    "sparsity.mma": (exercises._sparse, [(336, 608), (48, 4256)]),
+}
 
 WARP_A_ROW = """
 #include <cuda_fp16.h>

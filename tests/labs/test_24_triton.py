@@ -4,7 +4,16 @@ import numpy as np
 import pytest
 
 import warplab as wl
+from mutants import sizes
 from support.kernels.triton_kernels import matmul, matmul_kernel, scale_kernel, tl, triton
+from warplab.course.labs.lab24_triton import exercises
+
+LARGER_PROBLEMS = {
+    "triton.bias_relu": (exercises._bias_relu, sizes.IMAGES),
+    "triton.softmax": (exercises._softmax_problem, [(530, 1021), (7, 5000)]),
+    "triton.matmul": (sizes.half_matmul, [(496, 1008, 48), (261, 135, 333)]),
+    "triton.fed_matmul": (sizes.half_matmul, [(496, 1008, 48), (144, 272, 592)]),
+}
 
 
 @pytest.fixture(autouse=True)

@@ -1,14 +1,26 @@
 """Lab 29's checks, on answers other than its own, and its engines on a small random model."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import warplab as wl
+from mutants import sizes
 from support.kernels.matmuls import changed
 from support.random_gpt2 import ENGINES, assert_agrees, lab, random_gpt2
 from warplab.course.gpt2 import reference_tokens, weights_of
+from warplab.course.labs.lab29_capstone import exercises
 from warplab.course.labs.lab29_capstone.token_times import PRODUCTS
 from warplab.course.token_cost import cost_picture, token_cost
+
+LARGER_PROBLEMS = {
+    "capstone.matvec": (partial(exercises._product, dtype="float32"), sizes.LAYERS),
+    "capstone.half_weights": (partial(exercises._product, dtype="float16"), sizes.LAYERS),
+    "capstone.epilogue": (partial(exercises._linear, use_gelu=1), sizes.LAYERS),
+    "capstone.normed_linear": (partial(exercises._normed_linear, use_gelu=1, size=2), sizes.LAYERS),
+    "capstone.attention": (exercises._attention, [(12, 333), (2, 1021)]),
+}
 
 # Half a warp for each row, where the lab has a whole one.
 ROWS = """

@@ -1,14 +1,17 @@
-"""Derive the notebooks, hints and reference kernels from solutions/*.py."""
+"""Derive the notebooks, hints, reference kernels and lists of labs from solutions/*.py."""
 
 import json
 import subprocess
 import sys
 from pathlib import Path
 
+from warplab.course.catalogue import read_labs
 from warplab.course.notebooks.ipynb import fingerprint, holds_work, notebook_text
+from warplab.course.notebooks.listings import readme_with_table, with_listings
 from warplab.course.notebooks.source import LabSource, LabSourceError
 
 ANSWERS = Path("utils/warplab/answers")
+LABS = Path("utils/warplab/course/labs")
 
 
 def _module(source: LabSource, code: str) -> str:
@@ -25,11 +28,20 @@ def _module(source: LabSource, code: str) -> str:
 
 def generated_files(root: Path) -> dict[Path, str]:
     """The text that each generated file should have."""
-    sources = [LabSource.read(path) for path in sorted(root.glob("solutions/[0-9]*.py"))]
-    if not sources:
+    texts = {path: path.read_text("utf-8-sig") for path in sorted(root.glob("solutions/[0-9]*.py"))}
+    if not texts:
         raise LabSourceError(f"There are no labs in {root / 'solutions'}. Run this in a checkout.")
     files: dict[Path, str] = {}
-    for source in sources:
+    if labs := list(read_labs(root / LABS).values()):
+        for name in sorted({lab.name for lab in labs} ^ {path.stem for path in texts}):
+            raise LabSourceError(
+                f"A lab needs both solutions/{name}.py and {LABS}/lab{name}/lab.toml."
+            )
+        listed = with_listings(texts, labs)
+        files = {path: text for path, text in listed.items() if text != texts[path]}
+        files[root / "README.md"] = readme_with_table((root / "README.md").read_text("utf-8"), labs)
+    for path, text in texts.items():
+        source = LabSource.parse(path.stem, files.get(path, text))
         for folder, solved in (("labs", False), ("solutions", True)):
             path = root / folder / f"{source.name}.ipynb"
             files[path] = notebook_text(source.name, source.version(solved))
