@@ -59,11 +59,11 @@ def _summary(outcomes: dict[Path, Outcome]) -> str:
         ("refreshed", [Outcome.REFRESHED, Outcome.REFRESHED_AFTER_RUN]),
     ):
         if places := [place for place in outcomes if outcomes[place] in kinds]:
-            news.append(f"{verb} {_summary(places)}")
+            news.append(f"{verb} {_files_by_kind(places)}")
     return "; ".join(news) or "nothing was added or refreshed"
 
 
-def _summary(places: list[Path]) -> str:
+def _files_by_kind(places: list[Path]) -> str:
     notebooks = [place for place in places if place.suffix == ".ipynb"]
     solutions = sum(place.parent.name == "solutions" for place in notebooks)
     counts = {"lab": len(notebooks) - solutions, "solution": solutions}
