@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from warplab.course.value_exercise import call_text, results_of
-from warplab.course.verdict import Verdict, not_an_int
+from warplab.course.verdict import Evidence, Verdict, not_an_int
 
 Case = tuple[int, ...]
 Places = Mapping[Case, Any]
@@ -24,7 +24,7 @@ class PlacementExercise:
     `praise`: what the verdict says on a pass.
     """
 
-    evidence = "values"
+    evidence: ClassVar[Evidence] = "values"
     name: str
     cases: Sequence[Case]
     find_fault: Callable[[Places], str | None]

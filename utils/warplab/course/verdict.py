@@ -14,6 +14,7 @@ from warplab.views.drawing.canvas import GREEN, GREY, RED, Picture
 
 Answer = Callable[..., Any]
 Status = Literal["passed", "right, but over budget", "failed", "not started", "not checked"]
+Evidence = Literal["launches", "values"] | None
 
 COLOURS: dict[Status, str] = {
     "passed": GREEN,
