@@ -16,7 +16,7 @@ def test_an_empty_file_is_text_and_an_image_is_not():
     assert decoded(b"\x89PNG\r\n\x1a\n\0\0") is None
 
 
-@pytest.mark.parametrize("name", ["François Côté", "Анна Ким", "王伟"])
+@pytest.mark.parametrize("name", ["François Côté", "Анна Ким", "王伟", "François Côté\0"])
 def test_a_short_utf_8_sheet_is_not_taken_for_another_encoding(tmp_path, name):
     (path := tmp_path / "class.csv").write_text(f"Student,ID,Lab 7\n{name},4121,\n", "utf-8")
     assert read_sheet(path, lambda cells: "student" in cells, "").rows[0][0] == name

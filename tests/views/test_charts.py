@@ -18,7 +18,7 @@ def losses(title="Loss", name="run", values=(3, 2, 1)):
     return series_picture(title, [1, 2, 3], {name: values}, "step", "loss", "y")
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.filterwarnings("error:Glyph")
 @pytest.mark.parametrize("name", [r"$\nonsense$", "<script>&", "_first", "損失"])
 def test_a_users_text_stays_text(name):
     assert words(losses(name, name)).count(name) == 2

@@ -145,6 +145,7 @@ def test_pictures_and_essays_are_not_kept_in_memory(tmp_path):
         result(f"student-{n}", Mark("failed", 0, html=f"{n:x<{size}}"), f"{n:y<{size}}")
         for n in range(students)
     )
+    assert histogram([1], 1).data  # so that loading Matplotlib is not counted
     tracemalloc.start()
     try:
         write_reports(tmp_path, ASSIGNMENT, results)

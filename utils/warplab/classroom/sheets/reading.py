@@ -204,8 +204,9 @@ def _read_bytes(path: Path) -> bytes:
 
 def _decoded(path: Path, data: bytes, encoding: str | None) -> tuple[str, str]:
     # Among so many, charset_normalizer takes a few names in valid UTF-8 for Japanese. Told
-    # to prefer UTF-8, it takes a few Western accents for Chinese. UTF-16 has zero bytes.
-    if not encoding and b"\0" not in data and data.decode(errors="ignore").encode() == data:
+    # to prefer UTF-8, it takes a few Western accents for Chinese. UTF-16 has many zero bytes.
+    is_utf_8 = data.count(0) <= len(data) // 8 and data.decode(errors="ignore").encode() == data
+    if is_utf_8 and not encoding:
         encoding = "utf-8"
     if not encoding:
         match = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=1).best()

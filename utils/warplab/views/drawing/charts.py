@@ -189,7 +189,7 @@ def label(
     """Text beside a point, on paper so that a line behind it does not strike it out."""
     side = "left" if offset[0] > 0 else "right" if offset[0] < 0 else "center"
     paper = {"facecolor": PAPER, "edgecolor": "none", "pad": 1}
-    options = {"ha": side, "va": "center", "bbox": paper, "annotation_clip": False} | options
+    options = {"ha": side, "va": "center", "bbox": paper, "annotation_clip": False, **options}
     axes.annotate(words, point, offset, textcoords="offset points", **options)
 
 

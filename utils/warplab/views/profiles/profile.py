@@ -1,4 +1,4 @@
-"""A Profile as a verdict, and its source with each line's share of the time and its counts."""
+"""A Profile as a headline, and its source with each line's share of the time and its counts."""
 
 import textwrap
 from collections.abc import Callable
