@@ -19,6 +19,7 @@ EXERCISES = [
         cases=[(1,), (1000,)],
         expected=lambda length: 12 * length,
         mistakes={"The result has to be written too.": lambda length: 8 * length},
+        held_out_cases=[(7919,)],
     ),
     KernelExercise("saxpy.kernel", [problem(1024), problem(1000)], [COALESCED]),
 ]

@@ -18,6 +18,7 @@ from warplab.classroom.sandbox.caches import keep_caches, private_caches
 from warplab.classroom.sandbox.installation import answer_folders
 from warplab.classroom.sandbox.models import MODEL_MISSING, fetch_models, share_models
 from warplab.classroom.sandbox.scratch import Ending, Sandbox, open_sandbox
+from warplab.classroom.sealed_forms import for_grading
 from warplab.classroom.sealing import sealed_checks, write_sealed_modules
 from warplab.classroom.student_assignment import StudentAssignment
 
@@ -83,10 +84,9 @@ class _Job:
         scratch = self.sandbox.new_scratch()
         evidence = scratch / "evidence"
         evidence.mkdir()
-        # The notebook's process gets the checks as the handout has them, without the formulas.
-        assigned = replace(
-            self.assigned, checks=sealed_checks(self.assigned.checks, self.assigned.exercises)
-        )
+        # The notebook's process gets the checks' inputs, and neither formulas nor results.
+        checks = sealed_checks(self.assigned.checks, self.assigned.exercises, for_grading)
+        assigned = replace(self.assigned, checks=checks)
         originals = write_sealed_modules(scratch / _SEALED, assigned.exercises)
         orders = {"notebook": notebook, "evidence": str(evidence)}
         hidden = [*answer_folders(), *originals]

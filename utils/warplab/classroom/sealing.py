@@ -1,31 +1,37 @@
-"""Take the formulas of set prediction exercises out of the source that a student's code can see."""
+"""Take the formulas of set exercises out of the source that a student's code can see."""
 
 import ast
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import fields
 from functools import cache
 from pathlib import Path
+from types import ModuleType
+from typing import get_args
 
 from warplab.classroom.custom_exercises import load_checks
+from warplab.classroom.evidence import why_not_gradable
 from warplab.classroom.sandbox.installation import answer_folders
+from warplab.classroom.sealed_forms import IMPORTS, Form, Sealable, for_a_handout, for_grading
 from warplab.course import labs
 from warplab.course.catalogue import COURSE
-from warplab.course.sealed_exercise import SealedExercise, seals_of
 from warplab.course.value_exercise import ValueExercise
-from warplab.course.verdict import Exercise
 from warplab.package_files import PACKAGE
 
 FOLDER = Path(labs.__file__).parent
-_IMPORT = f"from {SealedExercise.__module__} import {SealedExercise.__name__}"
 
 
 @cache
-def sealed_modules(names: tuple[str, ...]) -> dict[str, str]:
-    """The new text of each file in FOLDER that has such an exercise, by its path there."""
+def sealed_modules(names: tuple[str, ...], form: Form = for_a_handout) -> dict[str, str]:
+    """The new text of each file in FOLDER that has such an exercise, by its path there.
+
+    The lab's other formulas go too, since they often share a function with one that is set.
+    """
     texts = {}
-    for module in (lab.checks for lab in COURSE.labs.values()):
-        if chosen := _predictions(module.EXERCISES, names):
-            path = Path(str(module.__file__))
-            texts[str(path.relative_to(FOLDER))] = _sealed(path.read_text("utf-8"), chosen)[0]
+    for lab in COURSE.labs.values():
+        if _with_formulas(lab.checks, names):
+            path, chosen = Path(str(lab.checks.__file__)), _with_formulas(lab.checks, lab.exercises)
+            text, _ = _sealed(path.read_text("utf-8"), lab.checks, chosen, form)
+            texts[str(path.relative_to(FOLDER))] = text
     return texts
 
 
@@ -34,7 +40,7 @@ def write_sealed_modules(folder: Path, names: tuple[str, ...]) -> list[Path]:
     folder.mkdir()
     installed = [answers.parent / FOLDER.relative_to(PACKAGE) for answers in answer_folders()]
     originals: list[Path] = []
-    for name, text in sealed_modules(names).items():
+    for name, text in sealed_modules(names, for_grading).items():
         lab = Path(name).parent
         (folder / lab).mkdir()
         (folder / name).write_text(text, "utf-8")
@@ -42,82 +48,84 @@ def write_sealed_modules(folder: Path, names: tuple[str, ...]) -> list[Path]:
     return originals
 
 
-def sealed_checks(checks: Mapping[str, str], names: Collection[str]) -> dict[str, str]:
+def sealed_checks(
+    checks: Mapping[str, str], names: Collection[str], form: Form = for_a_handout
+) -> dict[str, str]:
     """A teacher's own checks, as far as they can be sealed: `require_sealable` tells."""
-    return {file: _own(file, text, tuple(names))[0] for file, text in checks.items()}
+    return {file: _own(file, text, tuple(names), form)[0] for file, text in checks.items()}
 
 
 def require_sealable(checks: Mapping[str, str], names: Collection[str]) -> None:
     for file, text in checks.items():
-        if faults := _own(file, text, tuple(names))[1]:
+        if faults := _own(file, text, tuple(names), for_a_handout)[1]:
             raise ValueError(f"{file} would give students a formula: {faults[0]}")
 
 
 @cache
-def _own(file: str, text: str, names: tuple[str, ...]) -> tuple[str, list[str]]:
-    chosen = _predictions(load_checks(file, text).EXERCISES, names)
-    return _sealed(text, chosen) if chosen else (text, [])
+def _own(file: str, text: str, names: tuple[str, ...], form: Form) -> tuple[str, list[str]]:
+    chosen = _with_formulas(module := load_checks(file, text), names)
+    return _sealed(text, module, chosen, form) if chosen else (text, [])
 
 
-def _predictions(exercises: Iterable[Exercise], names: Collection[str]) -> list[ValueExercise]:
-    return [
-        each
-        for each in exercises
-        if isinstance(each, ValueExercise) and type(each).judge is ValueExercise.judge
-        if each.name in names
-    ]
+def _with_formulas(module: ModuleType, names: Collection[str]) -> list[Sealable]:
+    judges = [kind.judge for kind in get_args(Sealable)]
+    named = (each for each in module.EXERCISES if each.name in names)
+    return [each for each in named if type(each).judge in judges and not why_not_gradable(each)]
 
 
-def _sealed(text: str, exercises: Iterable[ValueExercise]) -> tuple[str, list[str]]:
-    """The source without its comments and those formulas, and why any formula is still in it."""
+def _sealed(
+    text: str, module: ModuleType, exercises: Iterable[Sealable], form: Form
+) -> tuple[str, list[str]]:
+    """The source without its comments and those formulas, and why any formula is still in it.
+
+    A table or a trial that holds nothing out is sealed where that can be done, and is no fault.
+    """
     tree, faults = ast.parse(text), []
     used: set[str] = set()
     formulas: dict[str, str] = {}
     for exercise in exercises:
-        if not (found := _call_of(tree, exercise.name)):
-            faults.append(
-                f'write {exercise.name} out as ValueExercise("{exercise.name}", cases, expected),'
-                " with the name itself in quotes, so that its formula can be taken out."
-            )
-            continue
-        call, arguments = found
+        is_required = isinstance(exercise, ValueExercise) or exercise.held_out_count > 0
         try:
-            seals = seals_of(exercise)
+            call, written = _call_of(tree, exercise)
+            new = ast.parse(form(exercise, written, module), mode="eval").body
         except Exception as error:
-            faults.append(f"`expected` of {exercise.name} gives no numbers to digest ({error!r}).")
+            faults += [f"{exercise.name} cannot be sealed: {error}"] * is_required
             continue
         used |= _names_read(call)
-        if isinstance(expected := arguments["expected"], ast.Name):
-            formulas[expected.id] = exercise.name
-        rest = [ast.parse(repr(v), mode="eval").body for v in (*seals, exercise.whole_numbers)]
-        call.func = ast.Name(SealedExercise.__name__, ast.Load())
-        call.args, call.keywords = [arguments["name"], arguments["cases"], *rest], []
+        vars(call).update(vars(new))
+        if is_required:
+            formulas[written.get("expected") or written["trials"]] = exercise.name
     _drop_unused(tree, used)
     faults += [
         f"`{name}` is the answer to {formulas[name]}, and other code there uses it. Give that"
         " code its values in another way."
         for name in sorted(formulas.keys() & {n for each in tree.body for n in _defined(each)})
     ]
-    # Only a docstring and imports from __future__ have to come before it.
+    # Only a docstring and imports from __future__ have to come before them.
     place = next(
         number
         for number, each in enumerate(tree.body)
         if not isinstance(each, ast.Expr) and getattr(each, "module", "") != "__future__"
     )
-    tree.body[place:place] = ast.parse(_IMPORT).body
+    tree.body[place:place] = ast.parse(IMPORTS).body
     return ast.unparse(tree) + "\n", faults
 
 
-def _call_of(tree: ast.Module, name: str) -> tuple[ast.Call, dict[str, ast.expr]] | None:
+def _call_of(tree: ast.Module, exercise: Sealable) -> tuple[ast.Call, dict[str, str]]:
+    """Where the exercise is made, and the source of each argument."""
+    kind = next(kind for kind in get_args(Sealable) if isinstance(exercise, kind))
+    names = [each.name for each in fields(kind)]
     for node in ast.walk(tree):
-        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(ValueExercise.__name__):
-            arguments = dict(zip(("name", "cases", "expected"), node.args, strict=False))
-            arguments |= {each.arg: each.value for each in node.keywords if each.arg}
-            is_plain = not any(isinstance(each, ast.Starred) for each in node.args)
-            is_named = getattr(arguments.get("name"), "value", None) == name
-            if is_plain and is_named and {"cases", "expected"} <= arguments.keys():
-                return node, arguments
-    return None
+        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(kind.__name__):
+            written = dict(zip(names, map(ast.unparse, node.args), strict=False))
+            written |= {each.arg or "**": ast.unparse(each.value) for each in node.keywords}
+            is_plain = "**" not in written and not any(t[0] == "*" for t in written.values())
+            if is_plain and written.get("name") == repr(exercise.name):
+                return node, written
+    raise ValueError(
+        f'write it out as {kind.__name__}("{exercise.name}", ...), with the name itself in quotes'
+        " and no * or **, so that its formula can be taken out."
+    )
 
 
 def _drop_unused(tree: ast.Module, names: set[str]) -> None:

@@ -1,7 +1,11 @@
-"""A prediction exercise as a handout has it: with digests in place of its formulas."""
+"""Exercises as a student's process has them: with digests or data in place of their formulas."""
 
+import base64
 import hashlib
+import io
 import math
+import pickle
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -50,6 +54,30 @@ class SealedExercise:
             if self.whole_numbers and np.asarray(value).dtype.kind not in "iu":
                 return Verdict(self.name, "failed", [not_an_int(f"{call}, and it must be an int.")])
         return Verdict(self.name, "passed", [right_in(len(self.cases))])
+
+
+@dataclass(frozen=True)
+class InputsOnly:
+    """While a notebook is graded: it calls the answer in every case, and knows no result."""
+
+    evidence: ClassVar[Evidence] = "values"
+    name: str
+    cases: Callable[[], Sequence[tuple[Any, ...]]]
+
+    def judge(self, answer: Callable[..., Any]) -> Verdict:
+        if isinstance(given := results_of(self.name, self.cases(), answer), Verdict):
+            return given
+        return Verdict(self.name, "passed", ["The results are scored afterwards."])
+
+
+def unpacked(data: str, own: Mapping[str, object]) -> Any:
+    """A fresh copy of what `assign` packed. `own` has what that needs of the checks' module."""
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, name: str) -> object:
+            return own[name]
+
+    return Unpickler(io.BytesIO(zlib.decompress(base64.b64decode(data)))).load()
 
 
 def seals_of(exercise: ValueExercise) -> tuple[Seal, dict[str, Seal]]:

@@ -36,6 +36,8 @@ class TableExercise:
     """Advice, for an answer that agrees with the mistaken function in every case."""
     keys: Sequence[str] = ()
     """Columns that tell the rows apart, if their order is free."""
+    held_out_count: int = 0
+    """A handout lacks this many of the last cases, so that values found in it earn nothing."""
 
     def judge(self, answer: Callable[..., Any]) -> Verdict:
         given = []

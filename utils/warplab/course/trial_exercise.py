@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -34,6 +35,8 @@ class TrialExercise:
     name: str
     trials: Callable[[], Iterable[Trial]]
     """Made anew for each check, so that no answer spoils them and PyTorch is imported late."""
+    held_out_count: int = 0
+    """A handout lacks this many of the last trials, so that values found in it earn nothing."""
 
     def judge(self, answer: Callable[..., Any]) -> Verdict:
         count = 0
@@ -52,14 +55,14 @@ class TrialExercise:
 
 def each(**parts: Assessor) -> Assessor:
     """An Assessor for an answer that returns several things, in this order."""
+    return partial(_assess_each, parts)
 
-    def assess(value: Any) -> str | None:
-        if not isinstance(value, tuple | list) or len(value) != len(parts):
-            return f"It should return {len(parts)} things: {', '.join(parts)}."
-        problems = (part(given) for part, given in zip(parts.values(), value, strict=True))
-        return next(filter(None, problems), None)
 
-    return assess
+def _assess_each(parts: Mapping[str, Assessor], value: Any) -> str | None:
+    if not isinstance(value, tuple | list) or len(value) != len(parts):
+        return f"It should return {len(parts)} things: {', '.join(parts)}."
+    problems = (part(given) for part, given in zip(parts.values(), value, strict=True))
+    return next(filter(None, problems), None)
 
 
 def as_numbers(value: Any) -> np.ndarray | None:

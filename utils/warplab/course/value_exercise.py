@@ -33,11 +33,17 @@ class ValueExercise:
     mistakes: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     """Advice, for an answer that agrees with the mistaken function in every case."""
     whole_numbers: bool = False
+    held_out_cases: Sequence[tuple[Any, ...]] = ()
+    """More cases, which a handout lacks, so that values found in a handout earn nothing."""
+
+    @property
+    def all_cases(self) -> list[tuple[Any, ...]]:
+        return [*self.cases, *self.held_out_cases]
 
     def judge(self, answer: Callable[..., Any]) -> Verdict:
-        if isinstance(given := results_of(self.name, self.cases, answer), Verdict):
+        if isinstance(given := results_of(self.name, self.all_cases, answer), Verdict):
             return given
-        for case, value in zip(self.cases, given, strict=True):
+        for case, value in zip(self.all_cases, given, strict=True):
             opening = f"{call_text(answer, case)} returns {briefly(value)}"
             if not _agree(value, self.expected(*case)):
                 return Verdict(
@@ -47,13 +53,14 @@ class ValueExercise:
                 return Verdict(
                     self.name, "failed", [not_an_int(f"{opening}, and it must be an int.")]
                 )
-        return Verdict(self.name, "passed", [right_in(len(self.cases))])
+        return Verdict(self.name, "passed", [right_in(len(given))])
 
     def _advice(self, given: list[Any]) -> list[str]:
+        pairs = list(zip(given, self.all_cases, strict=True))
         return [
             Diagnosis(advice)
             for advice, mistaken in self.mistakes.items()
-            if all(_agree(v, mistaken(*case)) for v, case in zip(given, self.cases, strict=True))
+            if all(_agree(v, mistaken(*case)) for v, case in pairs)
         ]
 
 

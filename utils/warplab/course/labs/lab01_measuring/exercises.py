@@ -17,6 +17,7 @@ EXERCISES: list[TimerExercise | ValueExercise] = [
                 latency + n * rate
             ),
         },
+        held_out_cases=[(7300, 0.03, 410.0)],
     ),
     ValueExercise(
         "measuring.break_even",
@@ -33,6 +34,7 @@ EXERCISES: list[TimerExercise | ValueExercise] = [
                 latency * (gpu - cpu)
             ),
         },
+        held_out_cases=[(0.07, 300.0, 1100.0)],
     ),
     TimerExercise("measuring.wait"),
     TimerExercise("measuring.warm_up", starts_cold=True),

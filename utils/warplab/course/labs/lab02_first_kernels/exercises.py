@@ -106,6 +106,7 @@ EXERCISES: list[Exercise] = [
             ),
         },
         whole_numbers=True,
+        held_out_cases=[(7777, 96)],
     ),
     _MapExercise("kernels.add", [_add(n) for n in (1024, 1000, 1, MANY_BLOCKS)], tiny=_add(16)),
     _MapExercise(

@@ -92,6 +92,7 @@ EXERCISES: list[KernelExercise | ValueExercise] = [
             ),
         },
         whole_numbers=True,
+        held_out_cases=[(4321, 192)],
     ),
     ValueExercise(
         "execution.occupancy",
@@ -111,6 +112,7 @@ EXERCISES: list[KernelExercise | ValueExercise] = [
                 warps * _occupancy(t, warps, blocks)
             ),
         },
+        held_out_cases=[(96, 48, 16), (448, 64, 32)],
     ),
     KernelExercise(
         "execution.no_divergence",

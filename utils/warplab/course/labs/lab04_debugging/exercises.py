@@ -129,6 +129,7 @@ EXERCISES: list[KernelExercise | ValueExercise] = [
             "The row comes first.": lambda row, col, width: divmod(row * width + col, width)[::-1],
         },
         whole_numbers=True,
+        held_out_cases=[(17, 150, 41)],
     ),
     KernelExercise(
         "debugging.bounds",

@@ -66,6 +66,7 @@ EXERCISES: list[KernelExercise | ValueExercise] = [
                 lambda flops, size, tflops, gbps: max(flops / tflops, size / gbps)
             ),
         },
+        held_out_cases=[(7e11, 3e9, 19.5, 1400)],
     ),
     ValueExercise(
         "roofline.intensity",
@@ -81,6 +82,7 @@ EXERCISES: list[KernelExercise | ValueExercise] = [
                 2 * m * n * k / (4 * (m * k + k * n))
             ),
         },
+        held_out_cases=[(70, 300, 110)],
     ),
     KernelExercise(
         "roofline.fused",
@@ -103,6 +105,7 @@ EXERCISES: list[KernelExercise | ValueExercise] = [
             ),
             "Do not round the answer.": lambda g, t, s, b: np.ceil(_warps(g, t, s, b)),
         },
+        held_out_cases=[(1400, 410, 108, 512)],
     ),
     KernelExercise(
         "roofline.matvec",

@@ -38,6 +38,7 @@ EXERCISES: list[KernelExercise | ValueExercise] = [
             "A TFLOP is 1e12 FLOPs, not 1e9.": lambda m, n, k, t: 2 * m * n * k / (t * 1e9),
             "The rate is in TFLOP/s: 1e12 FLOPs a second.": lambda m, n, k, t: 2 * m * n * k / t,
         },
+        held_out_cases=[(700, 90, 1300, 19.5)],
     ),
     ValueExercise(
         "naive.blocks_for",
@@ -49,6 +50,7 @@ EXERCISES: list[KernelExercise | ValueExercise] = [
             "There are no fractions of a block: round up.": lambda s, b: s / b,
         },
         whole_numbers=True,
+        held_out_cases=[(77_777, 96)],
     ),
     KernelExercise(
         "naive.outer",

@@ -42,6 +42,7 @@ EXERCISES: list[KernelExercise | ValueExercise] = [
             "With a stride of 0, all the lanes share one sector.": lambda s: min(32, 4 * s),
             "The stride counts floats, and a float is 4 bytes.": lambda s: min(32, max(1, s)),
         },
+        held_out_cases=[(5,), (7,), (12,)],
     ),
     ValueExercise(
         "coalescing.lanes",
@@ -55,6 +56,7 @@ EXERCISES: list[KernelExercise | ValueExercise] = [
                 lambda warp, lane, width: divmod(lane, width)[::-1]
             ),
         },
+        held_out_cases=[(23, 19, 48)],
     ),
     KernelExercise("coalescing.row_major", _doublings("C"), [COALESCED, _WHOLE_WARPS]),
     KernelExercise("coalescing.column_major", _doublings("F"), [COALESCED, _WHOLE_WARPS]),

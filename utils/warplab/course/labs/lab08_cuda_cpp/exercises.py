@@ -43,6 +43,7 @@ EXERCISES: list[KernelExercise | ValueExercise] = [
             "One instruction serves the 32 threads of a warp.": lambda *x: 32 * _issue_seconds(*x),
             "Each SM issues four instructions a cycle.": lambda *x: 4 * _issue_seconds(*x),
         },
+        held_out_cases=[(7 * 10**7, 11, 58, 2.04e9)],
     ),
     ValueExercise(
         "cpp.offset",
@@ -53,6 +54,7 @@ EXERCISES: list[KernelExercise | ValueExercise] = [
             "That is in bytes. A float* counts in floats.": lambda r, c, n: 4 * (r * n + c),
         },
         whole_numbers=True,
+        held_out_cases=[(83, 59, 770)],
     ),
     KernelExercise(
         "cpp.scale",

@@ -61,6 +61,7 @@ EXERCISES: list[KernelExercise | ValueExercise] = [
                 lambda tile: 2 / tile**2
             ),
         },
+        held_out_cases=[(12,), (24,)],
     ),
     KernelExercise("tiling.reverse", [_reverse(1024), _reverse(256)], [THROUGH_SHARED_MEMORY]),
     KernelExercise("tiling.one_tile", [matmul(16, 16, 16)], _TILED),

@@ -144,6 +144,7 @@ EXERCISES: list[Exercise] = [
                 lambda stride: math.gcd(stride, BANKS) - 1
             ),
         },
+        held_out_cases=[(12,), (80,), (10,), (24,)],
     ),
     KernelExercise("banks.padded", _TRANSPOSES, _STAGED),
     PlacementExercise(

@@ -54,6 +54,7 @@ EXERCISES: list[Exercise] = [
             "That is the floats of one step. Divide by its multiply-adds.": lambda r, c: r + c,
             "A multiply-add counts once here, not as two FLOPs.": lambda r, c: (r + c) / r / c / 2,
         },
+        held_out_cases=[(6, 14)],
     ),
     KernelExercise(
         "registers.patch",

@@ -137,6 +137,7 @@ EXERCISES: list[Exercise] = [
                 lambda r, c, width: 100 * r * c / (r * c + (r + c) / width)
             ),
         },
+        held_out_cases=[(12, 8, 4)],
     ),
     KernelExercise(
         "warps.double",

@@ -43,6 +43,7 @@ EXERCISES: list[KernelExercise | ValueExercise] = [
             ),
             "That is FLOPs per element. A float16 is 2 bytes.": lambda r, c: 2 * r * c / (r + c),
         },
+        held_out_cases=[(48, 176)],
     ),
     KernelExercise("tensor.one_tile", _half((16, 16, 16)), [ON_TENSOR_CORES]),
     KernelExercise("matmul.wmma", _MULTIPLES_OF_16, [ON_TENSOR_CORES]),

@@ -132,6 +132,7 @@ EXERCISES: list[Exercise] = [
             ),
             "A float16 is 2 bytes, so a wavefront holds 64.": lambda r, c: 256 * r * c / (r + c),
         },
+        held_out_cases=[(48, 112)],
     ),
     ValueExercise(
         "feeding.layout",
@@ -173,6 +174,7 @@ EXERCISES: list[Exercise] = [
                 lambda row_bytes: 8 // len({row * row_bytes % 128 for row in range(8)}) - 1
             ),
         },
+        held_out_cases=[(48,), (160,), (320,), (384,)],
     ),
     PieceSwizzleExercise("feeding.swizzle", (8, 32, 4)),
     KernelExercise(

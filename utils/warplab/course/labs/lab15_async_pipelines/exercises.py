@@ -99,6 +99,7 @@ EXERCISES: list[Exercise] = [
                 lambda latency, step: 2 + latency // step
             ),
         },
+        held_out_cases=[(2300, 96), (700, 48)],
     ),
     KernelExercise(
         "pipeline.one_copy",

@@ -2,8 +2,9 @@
 
 import math
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,12 @@ import numpy as np
 from warplab.course.budgets import ON_TENSOR_CORES, Requirement, flops_per_byte
 from warplab.course.kernel_exercise import KernelExercise
 from warplab.course.problems import MANY_TILES, Formula, Problem, matmul
+from warplab.course.trial_exercise import Trial, TrialExercise
 from warplab.course.value_exercise import ValueExercise
 from warplab.course.verdict import (
     Answer,
     Exercise,
-    Verdict,
-    describe_exception,
     not_an_int,
-    returns_nothing,
-    right_in,
 )
 from warplab.errors import BarrierError, KernelError
 from warplab.hardware import WARP_SIZE
@@ -186,38 +184,23 @@ def _one_tile() -> Problem:
     return replace(problem, mistakes={**mistakes, **problem.mistakes})
 
 
-@dataclass(frozen=True)
-class DescriptorExercise:
-    """Scored field by field, since no tolerance suits a number of 63 bits."""
-
-    evidence = "values"
-    name: str
-    cases: Sequence[tuple[int, int, int]]
-
-    def judge(self, answer: Callable[..., Any]) -> Verdict:
-        for case in self.cases:
-            call = f"descriptor{case}"
-            try:
-                value = answer(*case)
-            except (Exception, SystemExit) as error:
-                return Verdict(self.name, "failed", [describe_exception(error, f"{call} raises")])
-            if value is None and case == self.cases[0]:
-                return returns_nothing(self.name)
-            if not isinstance(value, numbers.Integral):
-                reason = f"{call} returns a {type(value).__name__}, and it must be an int."
-                return Verdict(self.name, "failed", [not_an_int(reason)])
-            if reasons := _wrong_fields(int(value), *case):
-                return Verdict(self.name, "failed", [f"{call} returns {value:#018x}.", *reasons])
-        return Verdict(self.name, "passed", [right_in(len(self.cases))])
+def _descriptor_trials() -> Iterator[Trial]:
+    for case in (512, 256, 128), (17_408, 8192, 1024), (197_728, 0, 2048), (41_984, 4096, 512):
+        start, leading, stride = case
+        fields = [
+            ("start", 0, 14, start // 16),
+            ("leading offset", 16, 14, leading // 16),
+            ("stride offset", 32, 14, stride // 16),
+            ("swizzle", 62, 2, 1),
+        ]
+        yield Trial(f"the arguments {case}", case, partial(_assess_descriptor, fields))
 
 
-def _wrong_fields(value: int, start: int, leading: int, stride: int) -> list[str]:
-    fields = [
-        ("start", 0, 14, start // 16),
-        ("leading offset", 16, 14, leading // 16),
-        ("stride offset", 32, 14, stride // 16),
-        ("swizzle", 62, 2, 1),
-    ]
+def _assess_descriptor(fields: Sequence[tuple[str, int, int, int]], given: Any) -> str | None:
+    """Field by field, since no tolerance suits a number of 63 bits."""
+    if not isinstance(given, numbers.Integral):
+        return not_an_int(f"It returns a {type(given).__name__}, and it must be an int.")
+    value = int(given)
     reasons = []
     for name, first, bits, wanted in fields:
         held = value >> first & (1 << bits) - 1
@@ -228,7 +211,8 @@ def _wrong_fields(value: int, start: int, leading: int, stride: int) -> list[str
                 f"Bits {first} to {first + bits - 1}, the {name}, hold {held} and should hold"
                 f" {wanted}.{advice}"
             )
-    return reasons or ["Some bits outside the four fields are set."] * (value != 0)
+    reasons = reasons or ["Some bits outside the four fields are set."] * (value != 0)
+    return "\n".join([f"It returns {given:#018x}.", *reasons]) if reasons else None
 
 
 @dataclass(frozen=True)
@@ -283,6 +267,7 @@ EXERCISES: list[Exercise] = [
                 lambda r, c, d: r * c * d // 8
             ),
         },
+        held_out_cases=[(192, 96, 48)],
     ),
     KernelExercise(
         "hopper.one_box",
@@ -309,6 +294,7 @@ EXERCISES: list[Exercise] = [
             ),
         },
         whole_numbers=True,
+        held_out_cases=[(46, 29), (19, 52)],
     ),
     ValueExercise(
         "hopper.phases",
@@ -323,6 +309,7 @@ EXERCISES: list[Exercise] = [
             "Return the stage first.": lambda s, stages: (s // stages % 2, s % stages),
         },
         whole_numbers=True,
+        held_out_cases=[(38, 5), (23, 6), (31, 4)],
     ),
     KernelExercise("hopper.ring", _SUMS, [_BY_TMA, _NO_SPARE_COPIES]),
     ValueExercise(
@@ -334,10 +321,9 @@ EXERCISES: list[Exercise] = [
                 lambda r, c, groups: r * c // (32 * groups)
             )
         },
+        held_out_cases=[(128, 208, 2)],
     ),
-    DescriptorExercise(
-        "hopper.descriptor", [(512, 256, 128), (17_408, 8192, 1024), (197_728, 0, 2048)]
-    ),
+    TrialExercise("hopper.descriptor", _descriptor_trials, held_out_count=1),
     KernelExercise("hopper.one_tile", [_one_tile()], [_BY_WGMMA]),
     KernelExercise(
         "hopper.specialised", _SUMS, [_BY_TMA, _BY_MBARRIERS, _NO_SPARE_COPIES, _FENCED]

@@ -45,6 +45,7 @@ def _search_cases() -> list[Case]:
     return [
         (_time_of, ["small", "tall"], ["oak", "elm"]),
         (_time_of, ["small", "wide", "huge", "tall"], ["ash", "elm", "oak"]),
+        (_time_of, ["flat", "square"], ["elm", "yew"]),
     ]
 
 
@@ -74,7 +75,8 @@ def _result_cases() -> list[Case]:
         ("elm", "predicted", "tall", 3.0),
     ]
     both = [*rows, ("elm", "measured", "small", 2.4), ("elm", "measured", "wide", 2.0)]
-    return [(_table(each, columns=_COLUMNS),) for each in (rows, both)]
+    scaled = [(*row[:3], row[3] * (1 + number / 7)) for number, row in enumerate(both)]
+    return [(_table(each, columns=_COLUMNS),) for each in (rows, both, scaled)]
 
 
 def _slowdowns(results: Any, among: Sequence[str] = ("gpu", "kind")) -> Any:
@@ -86,6 +88,7 @@ def _slowdown_cases() -> list[Case]:
         {"small": (1.0, 1.0, 1.7), "wide": (1.3, 1.4, 1.35), "tall": (2.0, 1.1, 1.0)},
         {"small": (1.9, 1.0, 1.2), "huge": (np.nan, 1.05, 1.0), "tall": (1.0, 1.5, 1.1)},
         {"small": (1.2, 1.0, 1.0), "wide": (1.0, 1.6, 2.0), "tall": (1.4, 1.5, 1.1)},
+        {"flat": (1.0, 1.8, 1.3), "square": (1.3, 1.25, 1.0), "thin": (1.6, 1.0, 1.2)},
     ]
     return [(_table(rows, index=["ash", "elm", "oak"]).T,) for rows in tables]
 
@@ -109,7 +112,7 @@ def _report_cases() -> list[Case]:
         }
         return _table(columns, index=["one", "other"]).astype("int64")
 
-    return [(reports(), 50, 400), (reports(), 24, 900)]
+    return [(reports(), 50, 400), (reports(), 24, 900), (reports(), 72, 600)]
 
 
 def _shares(reports: Any, sms: int, dram_gbps: float, **instead: Callable[[Any], Any]) -> Any:
@@ -147,6 +150,10 @@ _DIAGNOSED = [
     (0.95, 0.85, 0.82, 0.3),
     (0.82, 0.95, 0.85, 0.0),
     (0.85, 0.82, 0.95, 0.0),
+    (0.4, 0.3, 0.93, 0.1),
+    (0.35, 0.91, 0.5, 0.4),
+    (0.55, 0.45, 0.6, 0.05),
+    (0.88, 0.6, 0.35, 0.3),
 ]
 
 EXERCISES: list[TableExercise | ValueExercise] = [
@@ -170,6 +177,7 @@ EXERCISES: list[TableExercise | ValueExercise] = [
                 lambda m, n, tile, sms: 1 - _filled(_blocks(m, n, tile), sms)
             ),
         },
+        held_out_cases=[(1700, 1100, 64, 58)],
     ),
     TableExercise(
         "tuning.search",
@@ -182,6 +190,7 @@ EXERCISES: list[TableExercise | ValueExercise] = [
             ),
         },
         keys=("gpu", "shape"),
+        held_out_count=1,
     ),
     TableExercise(
         "tuning.slowdowns",
@@ -199,6 +208,7 @@ EXERCISES: list[TableExercise | ValueExercise] = [
                 lambda results: 1 / _slowdowns(results)
             ),
         },
+        held_out_count=1,
     ),
     TableExercise(
         "tuning.safest",
@@ -219,6 +229,7 @@ EXERCISES: list[TableExercise | ValueExercise] = [
                 lambda table: table.dropna().max().idxmin()
             ),
         },
+        held_out_count=1,
     ),
     TableExercise(
         "tuning.shares",
@@ -242,6 +253,7 @@ EXERCISES: list[TableExercise | ValueExercise] = [
                 lambda reports, *_: _shares(reports, 132, 3352)
             ),
         },
+        held_out_count=1,
     ),
     TableExercise(
         "tuning.diagnose",
@@ -260,5 +272,6 @@ EXERCISES: list[TableExercise | ValueExercise] = [
             ),
             "More than one unit is above 0.8 here. Blame the busiest of them.": _first_above,
         },
+        held_out_count=4,
     ),
 ]

@@ -34,7 +34,7 @@ class _BothGradients:
 def _gradient_trials() -> Iterator[Trial]:
     import torch
 
-    for tokens, inputs, outputs in [(5, 3, 7), (4, 4, 4), (1, 6, 2)]:
+    for tokens, inputs, outputs in [(5, 3, 7), (4, 4, 4), (1, 6, 2), (6, 5, 3)]:
         x, weight, dy = _random(tokens, (tokens, inputs), (outputs, inputs), (tokens, outputs))
         with torch.enable_grad():
             leaves = [x.clone().requires_grad_(), weight.clone().requires_grad_()]
@@ -54,7 +54,7 @@ def _gradient_trials() -> Iterator[Trial]:
 def _attend_trials() -> Iterator[Trial]:
     from torch.nn.functional import scaled_dot_product_attention
 
-    for tokens, size in [(7, 16), (9, 4), (1, 8)]:
+    for tokens, size in [(7, 16), (9, 4), (1, 8), (5, 12)]:
         query, keys, values = _random(size, (size,), (tokens, size), (tokens, size))
         scores = keys @ query
         root = "the square root of the query's size"
@@ -91,7 +91,7 @@ def _counted_flops(batch: int, length: int, width: int, hidden: int) -> int:
 
 
 def _flop_trials() -> Iterator[Trial]:
-    for sizes in [(3, 10, 8, 28), (1, 7, 12, 48), (2, 1, 6, 4)]:
+    for sizes in [(3, 10, 8, 28), (1, 7, 12, 48), (2, 1, 6, 4), (5, 9, 14, 22)]:
         batch, length, width, hidden = sizes
         total, tokens = _counted_flops(*sizes), batch * length
         attention, square = 4 * tokens * length * width, 2 * tokens * width**2
@@ -169,10 +169,11 @@ EXERCISES: list[Exercise] = [
             "The 2 travels with the launch, and is not read from memory.": lambda n: 28 * n + 4,
             "That is one array too many. The 2 is a single number.": lambda n: 32 * n,
         },
+        held_out_cases=[(7919,)],
     ),
-    TrialExercise("pytorch.linear_gradients", _gradient_trials),
-    TrialExercise("pytorch.attend", _attend_trials),
-    TrialExercise("pytorch.block_flops", _flop_trials),
+    TrialExercise("pytorch.linear_gradients", _gradient_trials, held_out_count=1),
+    TrialExercise("pytorch.attend", _attend_trials, held_out_count=1),
+    TrialExercise("pytorch.block_flops", _flop_trials, held_out_count=1),
     TrafficExercise(
         "pytorch.lean_block",
         _block_trials,

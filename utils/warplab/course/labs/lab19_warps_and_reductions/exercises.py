@@ -237,6 +237,7 @@ EXERCISES: list[Exercise] = [
                 lambda threads: sum(-(-gap // WARP_SIZE) for gap in _gaps(threads))
             ),
         },
+        held_out_cases=[(128,), (512,)],
     ),
     KernelExercise(
         "reductions.tree", [_total(n) for n in (8192, 1003, 256, 1)], _TOGETHER, of_length=_total

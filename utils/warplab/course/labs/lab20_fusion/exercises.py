@@ -213,6 +213,7 @@ EXERCISES: list[Exercise] = [
             ),
             "That is what one fused kernel would move.": lambda rows, columns: 8 * rows * columns,
         },
+        held_out_cases=[(37, 290)],
     ),
     KernelExercise(
         "fusion.epilogue",

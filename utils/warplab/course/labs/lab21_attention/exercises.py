@@ -66,6 +66,8 @@ def _formula_trials() -> Iterator[Trial]:
     v = random.standard_normal((50, 16), dtype=np.float32)
     near = Near(attention(q, k, v), 1e-3, 1e-3)
     yield Trial("very large scores", (q, k, v), partial(_finite_and, near))
+    q, k, v = random.standard_normal((3, 11, 8), dtype=np.float32)
+    yield Trial("11 tokens and a d of 8", (q, k, v), Near(attention(q, k, v), 1e-4, 1e-5))
 
 
 def _assess_state(parts: list[Near], value: Any) -> str | None:
@@ -112,6 +114,7 @@ def _online_trials() -> Iterator[Trial]:
     yield _absorbing("the first tile", -np.inf, [-2.0, -0.5, -np.inf])
     yield _absorbing("scores near 1,000", 1000.0, [1001.0, 998.0])
     yield _absorbing("a tile that is all hidden", 1.0, [-np.inf, -np.inf])
+    yield _absorbing("another tile with a larger score", -0.4, [1.1, -0.7, 0.2, 0.9])
 
 
 def _exp_where(sees: Mask, hidden: float = 0) -> Formula:
@@ -186,7 +189,7 @@ _IN_REGISTERS = Budget(
 )
 
 EXERCISES: list[Exercise] = [
-    TrialExercise("attention.formula", _formula_trials),
+    TrialExercise("attention.formula", _formula_trials, held_out_count=1),
     ValueExercise(
         "attention.bytes_moved",
         [(2048, 64), (128, 64), (1000, 80), (2, 128)],
@@ -201,8 +204,9 @@ EXERCISES: list[Exercise] = [
             ),
             "The output has to be written too.": lambda n, d: 6 * n * d + 4 * n * n,
         },
+        held_out_cases=[(730, 96)],
     ),
-    TrialExercise("attention.online", _online_trials),
+    TrialExercise("attention.online", _online_trials, held_out_count=1),
     AttentionExercise("attention.tiled", _TEXTS, [THROUGH_SHARED_MEMORY], begun_by=("ex2",)),
     KernelExercise(
         "attention.mask",

@@ -27,7 +27,7 @@ def _limits(exponent_bits: int, mantissa_bits: int) -> tuple[float, float]:
 
 def _rounding_trials() -> Iterator[Trial]:
     random = np.random.default_rng(22)
-    for bits in (10, 7, 3, 2):
+    for bits in (10, 7, 3, 2, 5):
         x = random.standard_normal((5, 41)) * 10 ** random.uniform(-8, 8, (5, 41))
         x[0, 0] = 0
         gap = np.ldexp(1.0, np.frexp(x)[1] - bits - 1)
@@ -62,6 +62,7 @@ def _scale_trials() -> Iterator[Trial]:
         yield Trial(description, (history, largest, margin), Near(wanted, mistakes=mistakes))
     for history in ([], [0.0, 0.0]):
         yield Trial(f"the history {history}, which tells nothing", (history, 448, 0), Near(1))
+    yield Trial("the history [0.3, 7.0, 2.0]", ([0.3, 7.0, 2.0], 240, 1), Near(240 / 14))
 
 
 def _to_fp8(x: np.ndarray, scale: float) -> np.ndarray:
@@ -158,7 +159,7 @@ def _damage_trials() -> Iterator[Trial]:
     import torch
 
     random = np.random.default_rng(22)
-    for scale in (1.0, 2.0**10, 2.0**30):
+    for scale in (1.0, 2.0**10, 2.0**30, 2.0**6):
         values = random.standard_normal((20, 50)) * 10 ** random.uniform(-12, -2, (20, 50))
         values = np.where(random.random(values.shape) < 0.3, 0, values).astype(np.float32)
         sizes = abs(values[values != 0]) * scale
@@ -221,6 +222,12 @@ def _backward_trials() -> Iterator[Trial]:
         yield Trial(description, (loss, parameters, scale), assess)
 
 
+def _assess_next_scale(wanted: tuple[float, int], advice: str, value: Any) -> str | None:
+    if Near(wanted)(value):
+        return f"It returns {value!r}, and should return {wanted}. {advice}"
+    return None
+
+
 def _next_scale_trials() -> Iterator[Trial]:
     cases = {
         (1024.0, 0, True, 10): (1024, 1, "Count the good step, and leave the scale."),
@@ -229,15 +236,12 @@ def _next_scale_trials() -> Iterator[Trial]:
         (8.0, 1999, True, 2000): (16, 0, "Use `patience`: double, and count afresh."),
         (1024.0, 5, False, 10): (512, 0, "After an overflow, halve and count afresh."),
         (0.5, 9, False, 10): (0.25, 0, "After an overflow, halve and count afresh."),
+        (96.0, 36, True, 50): (96, 37, "Count the good step, and leave the scale."),
+        (96.0, 49, True, 50): (192, 0, "Use `patience`: double, and count afresh."),
     }
-
-    def assess(wanted: tuple[float, int], advice: str, value: Any) -> str | None:
-        if Near(wanted)(value):
-            return f"It returns {value!r}, and should return {wanted}. {advice}"
-        return None
-
     for case, (scale, count, advice) in cases.items():
-        yield Trial(f"the arguments {case}", case, partial(assess, (scale, count), advice))
+        assess = partial(_assess_next_scale, (scale, count), advice)
+        yield Trial(f"the arguments {case}", case, assess)
 
 
 class _Checkpointing:
@@ -342,8 +346,8 @@ EXERCISES: list[Exercise] = [
             ),
         },
     ),
-    TrialExercise("precision.rounding", _rounding_trials),
-    TrialExercise("precision.delayed_scale", _scale_trials),
+    TrialExercise("precision.rounding", _rounding_trials, held_out_count=1),
+    TrialExercise("precision.delayed_scale", _scale_trials, held_out_count=1),
     KernelExercise(
         "precision.to_fp8",
         [_cast(40_000, 200.0), _cast(1031, 0.37), _cast(1, 3.0), _cast(4 * MANY_BLOCKS + 3, 9.0)],
@@ -375,10 +379,11 @@ EXERCISES: list[Exercise] = [
                 lambda count: count * 2.0**-24
             ),
         },
+        held_out_cases=[(7919,)],
     ),
-    TrialExercise("scaling.damage", _damage_trials),
+    TrialExercise("scaling.damage", _damage_trials, held_out_count=1),
     TrialExercise("scaling.backward", _backward_trials),
-    TrialExercise("scaling.next_scale", _next_scale_trials),
+    TrialExercise("scaling.next_scale", _next_scale_trials, held_out_count=2),
     _Checkpointing(),
 ]
 GOALS = [

@@ -26,21 +26,8 @@ _PAIRED_SHIFTS = (0, 16, 4, 20, 8, 24, 12, 28)
 _SHAPES = [(32, 2048), (37, 1152), (3, 128)]
 
 
-def _assess_quantised(
-    weights: np.ndarray, lent: np.ndarray, bits: int, group: int, value: Any
-) -> str | None:
-    if not np.array_equal(lent, weights):
-        return "It changes W, which the lab still needs. A reshape is a view: use / and not /=."
-    if not isinstance(value, tuple | list) or len(value) != 2:
-        return "Return two arrays: the whole numbers, and then the scales."
-    whole, scales = map(as_numbers, value)
+def _scales_of(weights: np.ndarray, bits: int, group: int) -> Near:
     groups, limit = weights.reshape(len(weights), -1, group), 2 ** (bits - 1) - 1
-    if whole is None or whole.shape != weights.shape:
-        return f"The whole numbers should have the shape of W, {weights.shape}."
-    if scales is None or scales.shape != groups.shape[:2]:
-        return f"There should be one scale for each group, in an array of {groups.shape[:2]}."
-    if not (np.isfinite(whole).all() and np.isfinite(scales).all()):
-        return "Some of the result is NaN or infinite. A group of zeros must not divide by zero."
     largest = np.abs(groups).max(axis=2)
     mistakes = {
         f"The largest weight must become {limit}. {limit + 1} does not fit in {bits} bits.": (
@@ -54,10 +41,27 @@ def _assess_quantised(
             limit / np.where(largest > 0, largest, np.inf)
         ),
     }
-    near = Near(largest / limit, 2e-3, 0, mistakes, "The array of scales")
-    if problem := near(np.where(largest > 0, scales, 0)):
+    return Near(largest / limit, 2e-3, 0, mistakes, "The array of scales")
+
+
+def _assess_quantised(
+    weights: np.ndarray, lent: np.ndarray, bits: int, group: int, near: Near, value: Any
+) -> str | None:
+    if not np.array_equal(lent, weights):
+        return "It changes W, which the lab still needs. A reshape is a view: use / and not /=."
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        return "Return two arrays: the whole numbers, and then the scales."
+    whole, scales = map(as_numbers, value)
+    groups, limit = weights.reshape(len(weights), -1, group), 2 ** (bits - 1) - 1
+    if whole is None or whole.shape != weights.shape:
+        return f"The whole numbers should have the shape of W, {weights.shape}."
+    if scales is None or scales.shape != groups.shape[:2]:
+        return f"There should be one scale for each group, in an array of {groups.shape[:2]}."
+    if not (np.isfinite(whole).all() and np.isfinite(scales).all()):
+        return "Some of the result is NaN or infinite. A group of zeros must not divide by zero."
+    if problem := near(np.where(near.expected > 0, scales, 0)):
         return problem
-    exact = (groups / np.where(largest > 0, scales, 1)[..., None]).reshape(weights.shape)
+    exact = (groups / np.where(near.expected > 0, scales, 1)[..., None]).reshape(weights.shape)
     if (whole != np.rint(whole)).any():
         return "The first array holds fractions. Round them to whole numbers."
     if np.abs(whole - exact).max() <= 0.501 + limit * 1e-3:
@@ -74,6 +78,7 @@ def _quantising_trials() -> Iterator[Trial]:
         ((5, 384), 8, 128, False),
         ((7, 96), 3, 96, False),
         ((2, 64), 4, 32, True),
+        ((4, 48), 5, 16, False),
     ]:
         weights = random.standard_normal(shape, np.float32)
         weights[0, : group * has_zeros] = 0
@@ -81,7 +86,9 @@ def _quantising_trials() -> Iterator[Trial]:
         yield Trial(
             described + ", one of them all zeros" * has_zeros,
             (lent := weights.copy(), bits, group),
-            partial(_assess_quantised, weights, lent, bits, group),
+            partial(
+                _assess_quantised, weights, lent, bits, group, _scales_of(weights, bits, group)
+            ),
         )
 
 
@@ -179,6 +186,7 @@ def _pruning_trials() -> Iterator[Trial]:
         "scores of 3×8": random.random((3, 8)),
         "scores of 17×100": random.random((17, 100)),
         "many equal scores": random.integers(0, 2, (4, 64)).astype(np.float32),
+        "scores of 5×24": random.random((5, 24)),
     }
     for described, scores in cases.items():
         yield Trial(described, (scores.copy(),), partial(_assess_places, scores))
@@ -273,7 +281,7 @@ EXERCISES: list[Exercise] = [
             ),
         },
     ),
-    TrialExercise("quantise.groups", _quantising_trials),
+    TrialExercise("quantise.groups", _quantising_trials, held_out_count=1),
     KernelExercise(
         "quantise.int8",
         [_matvec(*shape, 8) for shape in _SHAPES],
@@ -286,7 +294,7 @@ EXERCISES: list[Exercise] = [
         [_NEVER_EXPANDED, _NO_CONVERSIONS],
         begun_by=["ld.global"],
     ),
-    TrialExercise("sparsity.two_of_four", _pruning_trials),
+    TrialExercise("sparsity.two_of_four", _pruning_trials, held_out_count=1),
     KernelExercise(
         "sparsity.mma",
         [_sparse(48, 512), _sparse(32, 352), _sparse(16, 32)],

@@ -159,6 +159,7 @@ EXERCISES: list[Exercise] = [
                 lambda elements, size, warps: max(1, elements * size // (16 * warps))
             ),
         },
+        held_out_cases=[(16384, 4, 4), (8192, 2, 2)],
     ),
     KernelExercise(
         "triton.bias_relu",

@@ -39,6 +39,7 @@ EXERCISES = [
                 lambda u, c, d, n: n * _pipeline_seconds(u, c, d, n)
             ),
         },
+        held_out_cases=[(1.7, 4.3, 2.9, 7)],
     ),
     EnqueueExercise("streams.enqueue"),
     PipelineExercise("streams.pipeline"),
@@ -55,6 +56,7 @@ EXERCISES = [
                 lambda few, short, many, long: (long - short) / many
             ),
         },
+        held_out_cases=[(3, 7e-5, 40, 3.3e-4)],
     ),
 ]
 

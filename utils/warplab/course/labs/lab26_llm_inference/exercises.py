@@ -41,20 +41,20 @@ def _accept_trials() -> Iterator[Trial]:
         ([4, 6, 1], [4, 0, 1, 2]),
         ([3, 3], [7, 3, 3]),
         ([2, 9, 4], [2, 9, 4, 6]),
+        ([71, 38, 54, 20, 66], [71, 38, 54, 93, 66, 12]),
     ):
-        assess = partial(_assess_accepted, list(guesses), list(choices))
+        assess = partial(_assess_accepted, choices[: _agreed(guesses, choices) + 1])
         yield Trial(f"the guesses {guesses} and the choices {choices}", (guesses, choices), assess)
 
 
-def _assess_accepted(guesses: list[int], choices: list[int], value: Any) -> str | None:
+def _assess_accepted(kept: list[int], value: Any) -> str | None:
     if (numbers := as_numbers(value)) is None or numbers.ndim != 1:
         return f"It returns a {type(value).__name__}, and should return a list of tokens."
-    given, agreed = numbers.astype(int).tolist(), _agreed(guesses, choices)
-    if given == choices[: agreed + 1]:
+    if (given := numbers.astype(int).tolist()) == kept:
         return None
-    if given == choices[:agreed]:
+    if given == kept[:-1]:
         advice = "The target's choice after the last right guess is good too, and costs nothing."
-    elif len(given) > agreed + 1:
+    elif len(given) > len(kept):
         advice = "Stop at the first wrong guess: every later choice was made as if it were right."
     else:
         advice = "Every token that is kept must be one of the target's choices."
@@ -119,6 +119,7 @@ EXERCISES = [
                 lambda weights, batch, bw, flops: weights * max(2 / bw, batch / flops)
             ),
         },
+        held_out_cases=[(1.3e9, 24, 9e11, 1.2e14)],
     ),
     CachedExercise("serving.cached"),
     ValueExercise(
@@ -134,6 +135,7 @@ EXERCISES = [
                 lambda *sizes: 3 * math.prod(sizes)
             ),
         },
+        held_out_cases=[(28, 4, 96, 311, 2)],
     ),
     ValueExercise(
         "serving.in_flight",
@@ -156,6 +158,7 @@ EXERCISES = [
                 ]
             ),
         },
+        held_out_cases=[([4, 9, 2, 6, 3, 7, 1, 5], 3)],
     ),
     ValueExercise(
         "serving.tokens_per_round",
@@ -172,8 +175,9 @@ EXERCISES = [
                 lambda agreement, ahead: sum(agreement**n for n in range(ahead))
             ),
         },
+        held_out_cases=[(0.65, 6)],
     ),
-    TrialExercise("serving.accept", _accept_trials),
+    TrialExercise("serving.accept", _accept_trials, held_out_count=1),
     SpeculationExercise("serving.speculate"),
     TrialExercise("serving.sample", _sample_trials),
     ValueExercise(
@@ -189,6 +193,7 @@ EXERCISES = [
                 lambda samples, right, k: 1 - (1 - right / samples) ** k
             ),
         },
+        held_out_cases=[(23, 5, 4)],
     ),
 ]
 

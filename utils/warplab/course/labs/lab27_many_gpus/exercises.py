@@ -18,6 +18,7 @@ EXERCISES = [
                 lambda size, n: 2 * (n - 1) * size
             ),
         },
+        held_out_cases=[(7920, 6)],
     ),
     WorkerExercise("parallel.exchange", [(3,), (2,)], "{} workers", ring.exchange),
     WorkerExercise(
@@ -45,6 +46,7 @@ EXERCISES = [
                 lambda s, n, b, latency: 2 * (n - 1) * (s / b + latency)
             ),
         },
+        held_out_cases=[(3e7, 6, 7e10, 4e-6)],
     ),
     TrialExercise("parallel.shards", splitting.shard_trials),
     WorkerExercise(
@@ -58,6 +60,7 @@ EXERCISES = [
             "That is idle time over working time. Divide by the whole.": lambda p, m: (p - 1) / m,
             "That is the share in which a stage works.": lambda p, m: m / (m + p - 1),
         },
+        held_out_cases=[(6, 17)],
     ),
     WorkerExercise(
         "parallel.pipeline",

@@ -18,7 +18,7 @@ from warplab.hardware.accelerators import CHIPS, Chip
 
 def _step_trials() -> Iterator[Trial]:
     random = np.random.default_rng(28)
-    for rows, columns in ((3, 3), (2, 5), (6, 2), (1, 1)):
+    for rows, columns in ((3, 3), (2, 5), (6, 2), (1, 1), (4, 3)):
         weights, inputs, sums = random.integers(1, 10, (3, rows, columns)).astype(float)
         entering = random.integers(1, 10, rows).astype(float)
         moved = np.column_stack([entering, inputs[:, :-1]])
@@ -51,7 +51,7 @@ def _step_trials() -> Iterator[Trial]:
 
 def _feed_trials() -> Iterator[Trial]:
     random = np.random.default_rng(28)
-    for m, k in ((4, 3), (2, 5), (1, 1)):
+    for m, k in ((4, 3), (2, 5), (1, 1), (3, 4)):
         x = random.permutation(m * k).reshape(m, k) + 1.0
         for cycle in range(m + k + 1):
             wanted = [x[cycle - row, row] if 0 <= cycle - row < m else 0 for row in range(k)]
@@ -76,7 +76,14 @@ def _times(chip: Chip, parameters: float, batch: int) -> tuple[float, float, flo
 
 
 def _seconds_trials() -> Iterator[Trial]:
-    for parameters, batch in ((1e9, 1), (2e9, 4096), (7e9, 16), (70e9, 1), (60e9, 20_000)):
+    for parameters, batch in (
+        (1e9, 1),
+        (2e9, 4096),
+        (7e9, 16),
+        (70e9, 1),
+        (60e9, 20_000),
+        (3e9, 50),
+    ):
         for chip in CHIPS.values():
             times = _times(chip, parameters, batch)
             all_bytes = 2 * parameters / 1e9
@@ -100,23 +107,23 @@ def _seconds_trials() -> Iterator[Trial]:
 
 def _in_order(what: str, costs: dict[str, float], advice: str) -> Assessor:
     able = sorted(filter(lambda name: costs[name] < math.inf, costs), key=costs.__getitem__)
+    return partial(_assess_order, what, able, advice)
 
-    def assess(names: Sequence[str]) -> str | None:
-        if list(names) == able:
-            return None
-        if not all(isinstance(name, str) for name in names):
-            return "Give the chips' names."
-        if set(names) - set(able):
-            return "Leave out a chip that cannot run the model: its time is infinite."
-        reason = "The best comes first." if list(names) == able[::-1] else advice
-        return f"{what} is {list(names)}, which is not right. {reason}"
 
-    return assess
+def _assess_order(what: str, able: list[str], advice: str, names: Sequence[str]) -> str | None:
+    if list(names) == able:
+        return None
+    if not all(isinstance(name, str) for name in names):
+        return "Give the chips' names."
+    if set(names) - set(able):
+        return "Leave out a chip that cannot run the model: its time is infinite."
+    reason = "The best comes first." if list(names) == able[::-1] else advice
+    return f"{what} is {list(names)}, which is not right. {reason}"
 
 
 def _ranking_trials() -> Iterator[Trial]:
     random = np.random.default_rng(28)
-    for parameters, batch in ((1e9, 1), (2e9, 2048), (70e9, 4)):
+    for parameters, batch in ((1e9, 1), (2e9, 2048), (70e9, 4), (13e9, 600)):
         chips = [replace(c, watts=c.watts * random.uniform(0.5, 2)) for c in CHIPS.values()]
         chips = [replace(c, host_gbps=c.host_gbps * random.uniform(0.9, 1)) for c in chips]
         seconds = {chip.name: max(_times(chip, parameters, batch)) for chip in chips}
@@ -132,7 +139,8 @@ def _ranking_trials() -> Iterator[Trial]:
 
 
 def _bill_trials() -> Iterator[Trial]:
-    for case in ((1e6, 2048, 800, 1.5, 0.08, 2.0), (5e4, 64, 1275, 1.1, 0.21, 3.5)):
+    cases = (1e6, 2048, 800, 1.5, 0.08, 2.0), (5e4, 64, 1275, 1.1, 0.21, 3.5)
+    for case in (*cases, (3e5, 384, 950, 1.3, 0.13, 2.7)):
         gpu_hours, gpus, watts, pue, per_kwh, per_hour = case
         megawatts, power = gpus * watts * pue / 1e6, gpu_hours * watts * pue / 1000 * per_kwh
         no_pue = "The building draws `pue` times what the servers do."
@@ -170,7 +178,8 @@ def _bill_trials() -> Iterator[Trial]:
 
 
 def _interval_trials() -> Iterator[Trial]:
-    for gpus, lifetime, save in ((2048, 5e4, 0.05), (16_384, 5e4, 0.01), (256, 2e4, 0.2)):
+    cases = (2048, 5e4, 0.05), (16_384, 5e4, 0.01), (256, 2e4, 0.2), (768, 9e4, 0.04)
+    for gpus, lifetime, save in cases:
         best = math.sqrt(2 * save * lifetime / gpus)
         mistakes = {
             "Any one GPU stops the run, so failures come `gpus` times as often.": best * gpus**0.5,
@@ -207,7 +216,7 @@ def _ecc_problem(flipped: Sequence[int], found: Any) -> str | None:
 
 def _ecc_trials() -> Iterator[Trial]:
     random = np.random.default_rng(28)
-    for length in (8, 72):
+    for length in (8, 72, 16):
         pairs = (random.choice(length, 2, replace=False).tolist() for _ in range(20))
         for flipped in ([], *([n] for n in reversed(range(length))), *pairs):
             bits = _random_word(random, length)
@@ -217,13 +226,13 @@ def _ecc_trials() -> Iterator[Trial]:
 
 
 def _mlperf_trials() -> Iterator[Trial]:
-    for name, result in MLPERF.items():
-        at = {event["key"]: event for event in result.events}
-        minutes, with_start_up = (
-            (at["run_stop"]["time_ms"] - at[key]["time_ms"]) / 60_000
-            for key in ("run_start", "init_start")
-        )
-        for parameters in (175e9, 100e9):
+    for parameters in (175e9, 100e9, 137e9):
+        for name, result in MLPERF.items():
+            at = {event["key"]: event for event in result.events}
+            minutes, with_start_up = (
+                (at["run_stop"]["time_ms"] - at[key]["time_ms"]) / 60_000
+                for key in ("run_start", "init_start")
+            )
             flops = 6 * parameters * at["train_samples"]["value"]
             share = flops / (minutes * 60 * result.chips * result.tflops * 1e12)
             time_mistakes = {
@@ -266,11 +275,12 @@ EXERCISES: list[Exercise] = [
                 lambda m, k, n: m * (k + n - 1)
             ),
         },
+        held_out_cases=[(730, 96, 48)],
     ),
-    TrialExercise("hardware.systolic_step", _step_trials),
-    TrialExercise("hardware.systolic_feed", _feed_trials),
-    TrialExercise("hardware.step_seconds", _seconds_trials),
-    TrialExercise("hardware.ranking", _ranking_trials),
+    TrialExercise("hardware.systolic_step", _step_trials, held_out_count=1),
+    TrialExercise("hardware.systolic_feed", _feed_trials, held_out_count=8),
+    TrialExercise("hardware.step_seconds", _seconds_trials, held_out_count=len(CHIPS)),
+    TrialExercise("hardware.ranking", _ranking_trials, held_out_count=1),
     ValueExercise(
         "budget.training_flops",
         [(1000, 1), (7e9, 2e12), (124e6, 1e10)],
@@ -280,6 +290,7 @@ EXERCISES: list[Exercise] = [
             "That is multiply-adds, and each is 2 FLOPs.": lambda n, d: 3 * n * d,
             "The backward pass has two matmuls for each forward one.": lambda n, d: 4 * n * d,
         },
+        held_out_cases=[(1.3e9, 3.7e11)],
     ),
     ValueExercise(
         "budget.gpu_hours",
@@ -295,11 +306,12 @@ EXERCISES: list[Exercise] = [
                 lambda n, d, tflops, share: _gpu_hours(share)(n, d, tflops, share)
             ),
         },
+        held_out_cases=[(1.3e9, 3.7e11, 121, 0.35)],
     ),
-    TrialExercise("budget.bill", _bill_trials),
-    TrialExercise("budget.checkpoint_interval", _interval_trials),
-    TrialExercise("budget.ecc", _ecc_trials),
-    TrialExercise("budget.mlperf", _mlperf_trials),
+    TrialExercise("budget.bill", _bill_trials, held_out_count=1),
+    TrialExercise("budget.checkpoint_interval", _interval_trials, held_out_count=1),
+    TrialExercise("budget.ecc", _ecc_trials, held_out_count=37),
+    TrialExercise("budget.mlperf", _mlperf_trials, held_out_count=len(MLPERF)),
 ]
 GOALS = [
     Goal(

@@ -126,9 +126,13 @@ def _normed_linear(n: int, k: int, use_gelu: int, size: float) -> Problem:
     )
 
 
-def _assess_fold(w: np.ndarray, bias: np.ndarray, gain: Any, shift: Any, value: Any) -> str | None:
+def _assess_fold(new_w: Near, new_bias: Near, value: Any) -> str | None:
     if not isinstance(value, tuple | list) or len(value) != 2:
         return "Return two arrays: the new W and the new bias."
+    return new_w(value[0]) or new_bias(value[1])
+
+
+def _folded(w: np.ndarray, bias: np.ndarray, gain: Any, shift: Any) -> list[Near]:
     scaled, centred = w * gain, w - w.mean(axis=1, keepdims=True)
     folded = scaled - scaled.mean(axis=1, keepdims=True)
     of_weights = {
@@ -145,20 +149,19 @@ def _assess_fold(w: np.ndarray, bias: np.ndarray, gain: Any, shift: Any, value: 
         late: scaled @ shift + bias,
         f"{late} That is the new one.": folded @ shift + bias,
     }
-    checks = [
+    return [
         Near(folded, 1e-4, 1e-4, of_weights, "The new W"),
         Near(w @ shift + bias, 1e-4, 1e-4, of_bias, "The new bias"),
     ]
-    return checks[0](value[0]) or checks[1](value[1])
 
 
 def _fold_trials() -> Iterator[Trial]:
     random = np.random.default_rng(29)
-    for n, k in [(5, 12), (40, 24), (8, 8)]:
+    for n, k in [(5, 12), (40, 24), (8, 8), (6, 20)]:
         arrays = [random.standard_normal(shape, np.float32) for shape in ((n, k), n, k, k)]
         for array in arrays:
             array.flags.writeable = False  # as the model's weights are
-        yield Trial(f"W of {n}×{k}", tuple(arrays), partial(_assess_fold, *arrays))
+        yield Trial(f"W of {n}×{k}", tuple(arrays), partial(_assess_fold, *_folded(*arrays)))
 
 
 def _attend(cache: np.ndarray, length: int, scale: float = HEAD_SIZE**-0.5, own: int = -1) -> Any:
@@ -307,6 +310,7 @@ EXERCISES: list[Exercise] = [
             "A gigabyte is 1e9 bytes.": _floor(12, giga=1),
             "The matrices of a block are of different sizes: 3, 1, 4 and 4 squares.": _floor(4),
         },
+        held_out_cases=[(1024, 24, 50257, 2, 900)],
     ),
     _EngineExercise(
         "capstone.matvec",
@@ -327,7 +331,7 @@ EXERCISES: list[Exercise] = [
         [_ONE_LAUNCH, *_STREAMED],
         timed=[_linear(*shape, int(shape == _UP)) for shape in (_QKV, _OUT, _UP, _DOWN)],
     ),
-    TrialExercise("capstone.fold", _fold_trials),
+    TrialExercise("capstone.fold", _fold_trials, held_out_count=1),
     _EngineExercise(
         "capstone.normed_linear",
         [
