@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from published.ladders import LEFT_OUT
 from published.scoring import Score, distinct_pairs, gpu_of, median_error, misordered, worst_factor
 from warplab.model.timing import format_seconds
-from warplab.views.drawing.canvas import BLUE, GREEN, GREY, ORANGE, PALE_GREY, RED
+from warplab.views.drawing.colours import BLUE, GREEN, GREY, ORANGE, PALE_GREY, RED
 
 _MARKS = {
     "matmul": (BLUE, "o", "float32 matmuls"),

@@ -5,7 +5,7 @@ from numba import cuda
 import warplab as wl
 from support.drawings import shapes
 from warplab.emulator.counters import tracer
-from warplab.views.drawing.canvas import BLUE
+from warplab.views.drawing.colours import BLUE
 
 EVERYONE = "#" * 32
 TREE = """extern "C" __global__ void tree(float* x) {

@@ -10,7 +10,7 @@ from support.kernels import matmuls
 from warplab.emulator.counters import tracer
 from warplab.emulator.counters.trace import Sweep, TracedArray
 from warplab.ptx.source import ArrayLabel
-from warplab.views.drawing.canvas import HATCHED, PALE_GREY
+from warplab.views.drawing.colours import HATCHED, PALE_GREY
 from warplab.views.profiles.cell_sets import cells_used
 from warplab.views.profiles.cells import READ_SHADES, WRITE_SHADES
 

@@ -11,7 +11,7 @@ from matplotlib.colors import to_hex
 import warplab as wl
 from support.drawings import plots, shapes, words
 from support.kernels import matmuls
-from warplab.views.drawing.canvas import BLUE, INK, ORANGE
+from warplab.views.drawing.colours import BLUE, INK, ORANGE
 
 SOURCE = """extern "C" __global__ void power(const REAL* x, REAL* y, int turns) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;

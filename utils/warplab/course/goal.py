@@ -8,7 +8,7 @@ from typing import Any
 from warplab.model.timing import format_seconds, significant
 from warplab.runtime.timing.timed_call import TimedCall
 from warplab.views.drawing import html
-from warplab.views.drawing.canvas import GREEN, RED
+from warplab.views.drawing.colours import GREEN, RED
 
 GOAL_GPU = "A100"
 """The GPU for which goals on time are set."""

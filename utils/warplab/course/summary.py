@@ -14,7 +14,7 @@ from warplab.course.progress.drive import upload
 from warplab.course.progress.saving import progress_file
 from warplab.display import on_colab
 from warplab.views.drawing import html
-from warplab.views.drawing.canvas import GREEN, GREY
+from warplab.views.drawing.colours import GREEN, GREY
 from warplab.views.ladder import Ladder, Result
 
 FORMAT_VERSION = 1

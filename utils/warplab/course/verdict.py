@@ -10,7 +10,8 @@ from typing import Any, Literal, Protocol, Self
 from warplab import errors
 from warplab.ptx.source import LIBRARY_FOLDERS, quote_line
 from warplab.views.drawing import html
-from warplab.views.drawing.canvas import GREEN, GREY, RED, Picture
+from warplab.views.drawing.canvas import Picture
+from warplab.views.drawing.colours import GREEN, GREY, RED
 
 Answer = Callable[..., Any]
 Status = Literal["passed", "right, but over budget", "failed", "not started", "not checked"]

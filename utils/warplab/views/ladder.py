@@ -9,7 +9,8 @@ from warplab.model.accuracy import MEDIAN_ERROR
 from warplab.model.timing import Timing, format_seconds, origin, significant
 from warplab.runtime.timing.cublas import Reference
 from warplab.views.drawing import charts, html
-from warplab.views.drawing.canvas import BLUE, GREY, ORANGE, PAPER, RED, Picture
+from warplab.views.drawing.canvas import Picture
+from warplab.views.drawing.colours import BLUE, GREY, ORANGE, PAPER, RED
 
 if TYPE_CHECKING:
     import pandas as pd

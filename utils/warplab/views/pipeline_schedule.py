@@ -3,7 +3,8 @@
 from warplab.model.pipeline_schedule import Schedule
 from warplab.model.timing import format_seconds
 from warplab.views.drawing import charts
-from warplab.views.drawing.canvas import HATCHED, ORANGE, SKY, Picture
+from warplab.views.drawing.canvas import Picture
+from warplab.views.drawing.colours import HATCHED, ORANGE, SKY
 from warplab.wording import counted
 
 _LETTERS = 72

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from warplab.model.timing import Timing
 from warplab.views.drawing import html
-from warplab.views.drawing.canvas import BLUE, GREEN, GREY, RED
+from warplab.views.drawing.colours import BLUE, GREEN, GREY, RED
 
 _MARKS = {"passed": ("●", GREEN), "not started": ("○", GREY)}
 _TRIED = ("◐", RED)

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 from warplab.model.timing import Timing, format_seconds
 from warplab.views.drawing import charts
-from warplab.views.drawing.canvas import BLUE, Picture
+from warplab.views.drawing.canvas import Picture
+from warplab.views.drawing.colours import BLUE
 
 
 def scaling_picture(timings: Mapping[int, Timing], unit: str = "elements") -> Picture:

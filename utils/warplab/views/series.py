@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from warplab.views.drawing import charts
-from warplab.views.drawing.canvas import BLUE, GREEN, INK, ORANGE, RED, Picture
+from warplab.views.drawing.canvas import Picture
+from warplab.views.drawing.colours import BLUE, GREEN, INK, ORANGE, RED
 
 # Wide lines first, so that a series which lies on an earlier one hides little of it.
 # Thin lines of blue and green look alike, so only one of those is solid.

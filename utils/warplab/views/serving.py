@@ -4,16 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from warplab.model.timing import significant
 from warplab.views.drawing import charts
-from warplab.views.drawing.canvas import (
-    BLUE,
-    GREEN,
-    GREY,
-    ORANGE,
-    PALE_GREY,
-    PALE_ORANGE,
-    SKY,
-    Picture,
-)
+from warplab.views.drawing.canvas import Picture
+from warplab.views.drawing.colours import BLUE, GREEN, GREY, ORANGE, PALE_GREY, PALE_ORANGE, SKY
 from warplab.wording import percent
 
 STYLES = ((BLUE, "o-"), (ORANGE, "--"), (GREEN, ":"))

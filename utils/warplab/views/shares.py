@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING
 
 from warplab.views.drawing import charts
-from warplab.views.drawing.canvas import (
+from warplab.views.drawing.canvas import Picture
+from warplab.views.drawing.colours import (
     BLUE,
     GREY,
     ORANGE,
@@ -11,7 +12,6 @@ from warplab.views.drawing.canvas import (
     PALE_GREY,
     PALE_ORANGE,
     SKY,
-    Picture,
 )
 from warplab.wording import percent
 

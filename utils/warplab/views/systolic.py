@@ -4,18 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from warplab.views.drawing.canvas import (
-    GREY,
-    INK,
-    MARGIN,
-    MONO,
-    PALE_GREY,
-    PALE_ORANGE,
-    PAPER,
-    WIDTH,
-    Canvas,
-    Picture,
-)
+from warplab.views.drawing.canvas import MARGIN, MONO, WIDTH, Canvas, Picture
+from warplab.views.drawing.colours import GREY, INK, PALE_GREY, PALE_ORANGE, PAPER
 
 CELL, GAP, LARGEST = 62, 30, 8
 

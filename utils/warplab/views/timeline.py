@@ -6,7 +6,8 @@ from warplab.display import as_html, as_text
 from warplab.runtime.device.clock import SMS, TO_DEVICE, TO_HOST, Span
 from warplab.runtime.timeline import Timeline
 from warplab.views.drawing import charts
-from warplab.views.drawing.canvas import BLUE, GREEN, GREY, ORANGE, Picture
+from warplab.views.drawing.canvas import Picture
+from warplab.views.drawing.colours import BLUE, GREEN, GREY, ORANGE
 from warplab.wording import counted, percent
 
 LETTERS, MOST_STREAMS = 60, 8

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from warplab.views.drawing.canvas import GREY, INK, ORANGE, SKY, Canvas, Picture
+from warplab.views.drawing.canvas import Canvas, Picture
+from warplab.views.drawing.colours import GREY, INK, ORANGE, SKY
 
 MAX_WIDTH, MAX_HEIGHT, MAX_CELLS = 480, 200, 160
 _STATES = [(SKY, "right"), (ORANGE, "wrong"), (INK, "never written")]

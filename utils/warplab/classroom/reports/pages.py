@@ -5,7 +5,8 @@ import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
-from warplab.views.drawing.canvas import BLUE, GREY, INK, PAPER, RED, RULE, SANS
+from warplab.views.drawing.canvas import SANS
+from warplab.views.drawing.colours import BLUE, GREY, INK, PAPER, RED, RULE
 from warplab.views.drawing.html import Html, tag
 
 _OPENING = '<!doctype html><html lang="en"><meta charset="utf-8"><!-- warplab report -->'

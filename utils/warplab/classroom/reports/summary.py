@@ -14,7 +14,8 @@ from warplab.classroom.reports.pages import listed
 from warplab.course.verdict import Status
 from warplab.model.timing import format_seconds
 from warplab.views.drawing import charts
-from warplab.views.drawing.canvas import BLUE, Picture
+from warplab.views.drawing.canvas import Picture
+from warplab.views.drawing.colours import BLUE
 from warplab.views.drawing.html import Html, page_table, tag
 from warplab.wording import counted
 

@@ -17,7 +17,7 @@ from warplab.runtime.device.emulated import EmulatedDevice
 from warplab.runtime.device.staging import is_array
 from warplab.runtime.timing.profiling import require_function
 from warplab.views.drawing import html
-from warplab.views.drawing.canvas import GREY, RED
+from warplab.views.drawing.colours import GREY, RED
 
 
 @dataclass(frozen=True, repr=False)

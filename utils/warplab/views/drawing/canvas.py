@@ -15,13 +15,9 @@ from typing import Any
 import numpy as np
 
 from warplab.machine import explained
+from warplab.views.drawing.colours import GREY, HATCH_LINES, HATCHED, INK, PAPER, RULE
 
-# From Okabe and Ito's palette, whose colours stay apart under colour blindness.
-BLUE, SKY, ORANGE, GREEN, RED = "#0072b2", "#bfe0f5", "#e69f00", "#007a59", "#b84a00"
-PALE_ORANGE, PALE_GREEN = "#fbe3b3", "#bfe8da"
-INK, GREY, RULE, PAPER = "#1c2128", "#59636e", "#c9d1d9", "#ffffff"
 SANS, MONO = "system-ui, 'DejaVu Sans', sans-serif", "ui-monospace, 'DejaVu Sans Mono', monospace"
-PALE_GREY, HATCHED, HATCH_LINES = "#e2e7ec", "url(#hatch)", "#aab4be"
 WIDTH, MARGIN = 890, 16
 LETTER_WIDTH = {SANS: 0.56, MONO: 0.61}
 """As a share of the font's size, for the widest font that is likely to be used."""

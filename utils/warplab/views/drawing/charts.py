@@ -14,22 +14,17 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any, Literal
 
 from warplab.model.timing import format_seconds
-from warplab.views.drawing.canvas import (
+from warplab.views.drawing.canvas import LETTER_WIDTH, SANS, WIDTH, Canvas, Picture, all_text
+from warplab.views.drawing.colours import (
     BLUE,
     GREEN,
     GREY,
     HATCH_LINES,
     HATCHED,
     INK,
-    LETTER_WIDTH,
     PALE_GREY,
     PAPER,
     RULE,
-    SANS,
-    WIDTH,
-    Canvas,
-    Picture,
-    all_text,
 )
 from warplab.wording import shortened
 

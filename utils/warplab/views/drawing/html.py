@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 
-from warplab.views.drawing.canvas import GREY, INK, MONO, PAPER, RULE, SANS, as_page, save_as
+from warplab.views.drawing.canvas import MONO, SANS, as_page, save_as
+from warplab.views.drawing.colours import GREY, INK, PAPER, RULE
 
 
 class Html(str):

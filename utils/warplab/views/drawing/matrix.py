@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from warplab.views.drawing.canvas import BLUE, GREY, INK, MONO, PAPER, RULE, Canvas, Picture
+from warplab.views.drawing.canvas import MONO, Canvas, Picture
+from warplab.views.drawing.colours import BLUE, GREY, INK, PAPER, RULE
 
 WIDTH = 760
 

@@ -11,7 +11,8 @@ from warplab.ptx.program import SourceLine
 from warplab.runtime.device.emulation import LaunchProfile
 from warplab.runtime.timing.profiling import Profile
 from warplab.views.drawing import html
-from warplab.views.drawing.canvas import BLUE, GREY, INK, MONO, PALE_GREY, SKY
+from warplab.views.drawing.canvas import MONO
+from warplab.views.drawing.colours import BLUE, GREY, INK, PALE_GREY, SKY
 from warplab.views.drawing.html import Html, Tables
 from warplab.views.profiles.selection import launch_name, longest, require_line
 from warplab.wording import percent, shortened

@@ -9,7 +9,8 @@ from warplab.hardware import WARP_SIZE
 from warplab.model.counters import Request
 from warplab.runtime.device.emulation import LaunchProfile
 from warplab.runtime.timing.profiling import Profile
-from warplab.views.drawing.canvas import BLUE, GREY, PAPER, RED, RULE, Canvas, Picture
+from warplab.views.drawing.canvas import Canvas, Picture
+from warplab.views.drawing.colours import BLUE, GREY, PAPER, RED, RULE
 from warplab.views.profiles.requests import average_note, costliest, draw_lanes, start_picture
 from warplab.wording import counted
 

@@ -11,18 +11,8 @@ from warplab.ptx.program import SourceLine
 from warplab.ptx.source import Source
 from warplab.runtime.device.emulation import LaunchProfile
 from warplab.runtime.timing.profiling import Profile
-from warplab.views.drawing.canvas import (
-    BLUE,
-    GREY,
-    MARGIN,
-    MONO,
-    PALE_ORANGE,
-    PAPER,
-    RULE,
-    WIDTH,
-    Canvas,
-    Picture,
-)
+from warplab.views.drawing.canvas import MARGIN, MONO, WIDTH, Canvas, Picture
+from warplab.views.drawing.colours import BLUE, GREY, PALE_ORANGE, PAPER, RULE
 from warplab.views.profiles.selection import launch_name, listed, longest, require_line
 from warplab.views.profiles.source_lines import lines_by_block
 from warplab.wording import percent, shortened

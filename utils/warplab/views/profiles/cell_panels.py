@@ -6,16 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from warplab.views.drawing.canvas import (
-    GREY,
-    INK,
-    LETTER_WIDTH,
-    PALE_GREY,
-    PAPER,
-    RULE,
-    SANS,
-    Canvas,
-)
+from warplab.views.drawing.canvas import LETTER_WIDTH, SANS, Canvas
+from warplab.views.drawing.colours import GREY, INK, PALE_GREY, PAPER, RULE
 from warplab.views.profiles.cell_sets import Cells
 
 SIDE, MAX_CELL, MIN_SIDE = 216, 18, 18

@@ -12,20 +12,8 @@ from warplab.emulator.counters.trace import Sweep, Trace, TracedArray
 from warplab.emulator.launch import Dim3, coordinates
 from warplab.hardware import WARP_SIZE
 from warplab.runtime.timing.profiling import Profile
-from warplab.views.drawing.canvas import (
-    GREY,
-    HATCHED,
-    LETTER_WIDTH,
-    MARGIN,
-    MONO,
-    ORANGE,
-    PALE_GREY,
-    PALE_ORANGE,
-    PAPER,
-    SKY,
-    Canvas,
-    Picture,
-)
+from warplab.views.drawing.canvas import LETTER_WIDTH, MARGIN, MONO, Canvas, Picture
+from warplab.views.drawing.colours import GREY, HATCHED, ORANGE, PALE_GREY, PALE_ORANGE, PAPER, SKY
 from warplab.views.profiles.cell_panels import (
     Colouring,
     Window,

@@ -10,7 +10,7 @@ from warplab.model.timing import Timing, significant
 from warplab.runtime.device.emulation import LaunchProfile
 from warplab.runtime.timing.profiling import Profile
 from warplab.views.drawing import html
-from warplab.views.drawing.canvas import BLUE, GREY
+from warplab.views.drawing.colours import BLUE, GREY
 from warplab.views.drawing.html import Tables
 from warplab.views.profiles.selection import chosen_launches, launch_name, longest
 from warplab.wording import percent, shortened

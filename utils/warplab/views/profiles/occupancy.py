@@ -7,19 +7,8 @@ from collections.abc import Callable
 from warplab.hardware import WARP_SIZE, occupancy
 from warplab.runtime.device.emulation import LaunchProfile
 from warplab.runtime.timing.profiling import Profile
-from warplab.views.drawing.canvas import (
-    BLUE,
-    GREY,
-    INK,
-    MARGIN,
-    ORANGE,
-    PALE_GREY,
-    PAPER,
-    SKY,
-    WIDTH,
-    Canvas,
-    Picture,
-)
+from warplab.views.drawing.canvas import MARGIN, WIDTH, Canvas, Picture
+from warplab.views.drawing.colours import BLUE, GREY, INK, ORANGE, PALE_GREY, PAPER, SKY
 from warplab.views.profiles.selection import launch_name, longest
 from warplab.wording import counted, percent
 

@@ -12,7 +12,7 @@ from warplab.ptx.program import SourceLine
 from warplab.runtime.device.emulation import LaunchProfile
 from warplab.runtime.timing.profiling import Profile
 from warplab.views.drawing import html
-from warplab.views.drawing.canvas import BLUE, GREY, SKY
+from warplab.views.drawing.colours import BLUE, GREY, SKY
 from warplab.views.profiles.bottleneck import both, cause
 from warplab.views.profiles.selection import longest
 

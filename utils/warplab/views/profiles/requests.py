@@ -7,7 +7,8 @@ from warplab.emulator.launch import coordinates
 from warplab.model.counters import Request
 from warplab.runtime.device.emulation import LaunchProfile
 from warplab.runtime.timing.profiling import Profile
-from warplab.views.drawing.canvas import GREY, LETTER_WIDTH, MARGIN, MONO, PAPER, Canvas
+from warplab.views.drawing.canvas import LETTER_WIDTH, MARGIN, MONO, Canvas
+from warplab.views.drawing.colours import GREY, PAPER
 from warplab.views.profiles.selection import chosen_launches, listed
 from warplab.wording import shortened
 

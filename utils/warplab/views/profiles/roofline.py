@@ -9,7 +9,8 @@ from warplab.model.timing import Timing, significant
 from warplab.runtime.device.emulation import LaunchProfile
 from warplab.runtime.timing.profiling import Profile
 from warplab.views.drawing import charts
-from warplab.views.drawing.canvas import BLUE, GREEN, GREY, INK, ORANGE, PALE_GREY, PAPER, Picture
+from warplab.views.drawing.canvas import Picture
+from warplab.views.drawing.colours import BLUE, GREEN, GREY, INK, ORANGE, PALE_GREY, PAPER
 from warplab.views.profiles.selection import launch_name, longest
 from warplab.views.profiles.times import measured_notes
 from warplab.wording import percent, shortened

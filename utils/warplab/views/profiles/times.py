@@ -5,7 +5,8 @@ from typing import NamedTuple
 from warplab.model.timing import format_seconds
 from warplab.runtime.timing.profiling import Profile
 from warplab.views.drawing import charts
-from warplab.views.drawing.canvas import BLUE, GREY, INK, ORANGE, PALE_GREY, Picture
+from warplab.views.drawing.canvas import Picture
+from warplab.views.drawing.colours import BLUE, GREY, INK, ORANGE, PALE_GREY
 from warplab.views.profiles.selection import launch_name, listed, longest
 from warplab.wording import counted, percent
 

@@ -7,7 +7,8 @@ from warplab.emulator.counters.counts import WarpRequest
 from warplab.model.counters import Request
 from warplab.runtime.device.emulation import LaunchProfile
 from warplab.runtime.timing.profiling import Profile
-from warplab.views.drawing.canvas import BLUE, GREY, PALE_ORANGE, PAPER, RULE, Canvas, Picture
+from warplab.views.drawing.canvas import Canvas, Picture
+from warplab.views.drawing.colours import BLUE, GREY, PALE_ORANGE, PAPER, RULE
 from warplab.views.profiles.requests import (
     average_note,
     costliest,

@@ -1,17 +1,15 @@
 """The diagrams of lab 02."""
 
-from warplab.views.drawing.canvas import (
+from warplab.views.drawing.canvas import MONO, Canvas, Picture
+from warplab.views.drawing.colours import (
     BLUE,
     GREY,
     HATCHED,
     INK,
-    MONO,
     PALE_GREEN,
     PALE_ORANGE,
     PAPER,
     SKY,
-    Canvas,
-    Picture,
 )
 from warplab.views.drawing.matrix import WIDTH, Matrix, explained, span, tile
 

@@ -1,17 +1,15 @@
 """The diagrams of lab 03."""
 
-from warplab.views.drawing.canvas import (
+from warplab.views.drawing.canvas import MONO, Canvas, Picture
+from warplab.views.drawing.colours import (
     BLUE,
     GREY,
     INK,
-    MONO,
     PALE_GREEN,
     PALE_GREY,
     PALE_ORANGE,
     PAPER,
     SKY,
-    Canvas,
-    Picture,
 )
 from warplab.views.drawing.matrix import WIDTH, Matrix, tile
 

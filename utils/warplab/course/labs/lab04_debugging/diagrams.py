@@ -1,17 +1,7 @@
 """The diagrams of lab 04."""
 
-from warplab.views.drawing.canvas import (
-    BLUE,
-    GREY,
-    MONO,
-    ORANGE,
-    PALE_GREEN,
-    PALE_GREY,
-    PAPER,
-    SKY,
-    Canvas,
-    Picture,
-)
+from warplab.views.drawing.canvas import MONO, Canvas, Picture
+from warplab.views.drawing.colours import BLUE, GREY, ORANGE, PALE_GREEN, PALE_GREY, PAPER, SKY
 from warplab.views.drawing.matrix import WIDTH, Matrix, explained
 
 

@@ -1,6 +1,7 @@
 """The diagrams of lab 05."""
 
-from warplab.views.drawing.canvas import (
+from warplab.views.drawing.canvas import Canvas, Picture
+from warplab.views.drawing.colours import (
     BLUE,
     GREY,
     INK,
@@ -10,8 +11,6 @@ from warplab.views.drawing.canvas import (
     PALE_ORANGE,
     PAPER,
     SKY,
-    Canvas,
-    Picture,
 )
 from warplab.views.drawing.matrix import WIDTH, Matrix, explained
 

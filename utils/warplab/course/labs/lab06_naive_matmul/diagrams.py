@@ -1,6 +1,7 @@
 """The diagrams of lab 06."""
 
-from warplab.views.drawing.canvas import GREEN, PALE_ORANGE, SKY, Canvas, Picture
+from warplab.views.drawing.canvas import Canvas, Picture
+from warplab.views.drawing.colours import GREEN, PALE_ORANGE, SKY
 from warplab.views.drawing.matrix import explained, product
 
 

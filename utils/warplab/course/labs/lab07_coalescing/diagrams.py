@@ -1,6 +1,7 @@
 """The diagrams of lab 07."""
 
-from warplab.views.drawing.canvas import BLUE, PAPER, Canvas, Picture
+from warplab.views.drawing.canvas import Canvas, Picture
+from warplab.views.drawing.colours import BLUE, PAPER
 from warplab.views.drawing.matrix import WIDTH, Matrix
 
 

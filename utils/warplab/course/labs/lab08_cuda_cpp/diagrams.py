@@ -1,16 +1,7 @@
 """The diagrams of lab 08."""
 
-from warplab.views.drawing.canvas import (
-    BLUE,
-    GREY,
-    INK,
-    PALE_GREEN,
-    PALE_ORANGE,
-    PAPER,
-    SKY,
-    Canvas,
-    Picture,
-)
+from warplab.views.drawing.canvas import Canvas, Picture
+from warplab.views.drawing.colours import BLUE, GREY, INK, PALE_GREEN, PALE_ORANGE, PAPER, SKY
 from warplab.views.drawing.matrix import WIDTH, Matrix
 
 

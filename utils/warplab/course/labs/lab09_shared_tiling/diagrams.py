@@ -1,15 +1,7 @@
 """The diagrams of lab 09."""
 
-from warplab.views.drawing.canvas import (
-    BLUE,
-    GREEN,
-    GREY,
-    ORANGE,
-    PALE_ORANGE,
-    SKY,
-    Canvas,
-    Picture,
-)
+from warplab.views.drawing.canvas import Canvas, Picture
+from warplab.views.drawing.colours import BLUE, GREEN, GREY, ORANGE, PALE_ORANGE, SKY
 from warplab.views.drawing.matrix import explained, product
 
 

@@ -3,17 +3,8 @@
 from collections.abc import Callable
 from itertools import product as pairs
 
-from warplab.views.drawing.canvas import (
-    BLUE,
-    GREY,
-    INK,
-    PALE_GREY,
-    PAPER,
-    RED,
-    SKY,
-    Canvas,
-    Picture,
-)
+from warplab.views.drawing.canvas import Canvas, Picture
+from warplab.views.drawing.colours import BLUE, GREY, INK, PALE_GREY, PAPER, RED, SKY
 from warplab.views.drawing.matrix import WIDTH, Matrix
 
 

@@ -3,17 +3,8 @@
 from collections.abc import Callable
 from itertools import product as pairs
 
-from warplab.views.drawing.canvas import (
-    BLUE,
-    GREEN,
-    GREY,
-    ORANGE,
-    PALE_GREEN,
-    PALE_ORANGE,
-    SKY,
-    Canvas,
-    Picture,
-)
+from warplab.views.drawing.canvas import Canvas, Picture
+from warplab.views.drawing.colours import BLUE, GREEN, GREY, ORANGE, PALE_GREEN, PALE_ORANGE, SKY
 from warplab.views.drawing.matrix import Matrix, explained, product
 
 

@@ -2,17 +2,8 @@
 
 from itertools import product as pairs
 
-from warplab.views.drawing.canvas import (
-    BLUE,
-    GREEN,
-    GREY,
-    PALE_GREEN,
-    PALE_ORANGE,
-    PAPER,
-    SKY,
-    Canvas,
-    Picture,
-)
+from warplab.views.drawing.canvas import Canvas, Picture
+from warplab.views.drawing.colours import BLUE, GREEN, GREY, PALE_GREEN, PALE_ORANGE, PAPER, SKY
 from warplab.views.drawing.matrix import WIDTH, Matrix, explained
 
 

@@ -1,6 +1,7 @@
 """The diagrams of lab 14."""
 
-from warplab.views.drawing.canvas import (
+from warplab.views.drawing.canvas import Canvas, Picture
+from warplab.views.drawing.colours import (
     BLUE,
     GREEN,
     GREY,
@@ -12,8 +13,6 @@ from warplab.views.drawing.canvas import (
     PAPER,
     RED,
     SKY,
-    Canvas,
-    Picture,
 )
 from warplab.views.drawing.matrix import WIDTH, Matrix, explained
 

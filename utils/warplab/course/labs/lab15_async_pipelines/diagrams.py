@@ -1,15 +1,7 @@
 """The diagrams of lab 15."""
 
-from warplab.views.drawing.canvas import (
-    GREY,
-    INK,
-    PALE_GREEN,
-    PALE_GREY,
-    PALE_ORANGE,
-    SKY,
-    Canvas,
-    Picture,
-)
+from warplab.views.drawing.canvas import Canvas, Picture
+from warplab.views.drawing.colours import GREY, INK, PALE_GREEN, PALE_GREY, PALE_ORANGE, SKY
 from warplab.views.drawing.matrix import WIDTH
 
 

@@ -1,20 +1,18 @@
 """The diagrams of lab 16."""
 
-from warplab.views.drawing.canvas import (
+from warplab.views.drawing.canvas import MONO, Canvas, Picture
+from warplab.views.drawing.colours import (
     BLUE,
     GREEN,
     GREY,
     HATCHED,
     INK,
-    MONO,
     ORANGE,
     PALE_GREEN,
     PALE_GREY,
     PALE_ORANGE,
     PAPER,
     SKY,
-    Canvas,
-    Picture,
 )
 from warplab.views.drawing.matrix import WIDTH, Matrix, explained, tile
 

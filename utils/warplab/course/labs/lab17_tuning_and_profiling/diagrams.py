@@ -1,6 +1,7 @@
 """The diagrams of lab 17."""
 
-from warplab.views.drawing.canvas import GREY, HATCHED, MONO, PAPER, SKY, Canvas, Picture
+from warplab.views.drawing.canvas import MONO, Canvas, Picture
+from warplab.views.drawing.colours import GREY, HATCHED, PAPER, SKY
 from warplab.views.drawing.matrix import WIDTH
 
 _SMS, _TURN, _ROW = 4, 88, 30

@@ -1,16 +1,7 @@
 """The diagrams of lab 18."""
 
-from warplab.views.drawing.canvas import (
-    GREY,
-    HATCHED,
-    INK,
-    MONO,
-    PALE_GREY,
-    PALE_ORANGE,
-    SKY,
-    Canvas,
-    Picture,
-)
+from warplab.views.drawing.canvas import MONO, Canvas, Picture
+from warplab.views.drawing.colours import GREY, HATCHED, INK, PALE_GREY, PALE_ORANGE, SKY
 from warplab.views.drawing.matrix import WIDTH, Matrix, explained, tile
 
 

@@ -1,18 +1,7 @@
 """The diagrams of lab 19."""
 
-from warplab.views.drawing.canvas import (
-    BLUE,
-    GREY,
-    INK,
-    MONO,
-    PALE_GREY,
-    PALE_ORANGE,
-    PAPER,
-    RULE,
-    SKY,
-    Canvas,
-    Picture,
-)
+from warplab.views.drawing.canvas import MONO, Canvas, Picture
+from warplab.views.drawing.colours import BLUE, GREY, INK, PALE_GREY, PALE_ORANGE, PAPER, RULE, SKY
 from warplab.views.drawing.matrix import WIDTH, Matrix, explained
 
 _THREADS, _WARP, _STEP = 16, 4, 50

@@ -1,6 +1,7 @@
 """The diagrams of lab 20."""
 
-from warplab.views.drawing.canvas import BLUE, GREY, ORANGE, PALE_GREY, PAPER, SKY, Canvas, Picture
+from warplab.views.drawing.canvas import Canvas, Picture
+from warplab.views.drawing.colours import BLUE, GREY, ORANGE, PALE_GREY, PAPER, SKY
 from warplab.views.drawing.matrix import WIDTH, tile
 
 

@@ -3,19 +3,17 @@
 import math
 from itertools import product as pairs
 
-from warplab.views.drawing.canvas import (
+from warplab.views.drawing.canvas import MONO, Canvas, Picture
+from warplab.views.drawing.colours import (
     BLUE,
     GREY,
     HATCHED,
     INK,
-    MONO,
     ORANGE,
     PALE_GREY,
     PALE_ORANGE,
     PAPER,
     SKY,
-    Canvas,
-    Picture,
 )
 from warplab.views.drawing.matrix import WIDTH, Matrix, explained
 

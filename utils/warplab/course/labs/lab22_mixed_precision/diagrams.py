@@ -1,6 +1,7 @@
 """The diagrams of lab 22."""
 
-from warplab.views.drawing.canvas import GREY, MONO, ORANGE, PALE_GREY, PAPER, SKY, Canvas, Picture
+from warplab.views.drawing.canvas import MONO, Canvas, Picture
+from warplab.views.drawing.colours import GREY, ORANGE, PALE_GREY, PAPER, SKY
 from warplab.views.drawing.matrix import WIDTH, Matrix
 
 _FORMATS = {

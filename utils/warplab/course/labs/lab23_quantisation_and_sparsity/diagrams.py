@@ -1,16 +1,7 @@
 """The diagrams of lab 23."""
 
-from warplab.views.drawing.canvas import (
-    BLUE,
-    GREY,
-    MONO,
-    ORANGE,
-    PALE_GREY,
-    PALE_ORANGE,
-    SKY,
-    Canvas,
-    Picture,
-)
+from warplab.views.drawing.canvas import MONO, Canvas, Picture
+from warplab.views.drawing.colours import BLUE, GREY, ORANGE, PALE_GREY, PALE_ORANGE, SKY
 from warplab.views.drawing.matrix import WIDTH, Matrix
 
 

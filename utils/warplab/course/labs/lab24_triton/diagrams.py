@@ -1,16 +1,7 @@
 """The diagrams of lab 24."""
 
-from warplab.views.drawing.canvas import (
-    BLUE,
-    GREY,
-    INK,
-    MONO,
-    PALE_GREY,
-    PALE_ORANGE,
-    SKY,
-    Canvas,
-    Picture,
-)
+from warplab.views.drawing.canvas import MONO, Canvas, Picture
+from warplab.views.drawing.colours import BLUE, GREY, INK, PALE_GREY, PALE_ORANGE, SKY
 from warplab.views.drawing.matrix import Matrix, explained
 
 

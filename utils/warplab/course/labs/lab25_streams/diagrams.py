@@ -1,6 +1,7 @@
 """The diagrams of lab 25."""
 
-from warplab.views.drawing.canvas import BLUE, GREEN, GREY, INK, ORANGE, PAPER, Canvas, Picture
+from warplab.views.drawing.canvas import Canvas, Picture
+from warplab.views.drawing.colours import BLUE, GREEN, GREY, INK, ORANGE, PAPER
 from warplab.views.drawing.matrix import WIDTH
 
 _STAGES = (("copy up", ORANGE, INK), ("compute", BLUE, PAPER), ("copy down", GREEN, PAPER))

@@ -1,6 +1,7 @@
 """The diagrams of lab 26."""
 
-from warplab.views.drawing.canvas import (
+from warplab.views.drawing.canvas import Canvas, Picture
+from warplab.views.drawing.colours import (
     GREY,
     INK,
     ORANGE,
@@ -9,8 +10,6 @@ from warplab.views.drawing.canvas import (
     PALE_ORANGE,
     PAPER,
     SKY,
-    Canvas,
-    Picture,
 )
 from warplab.views.drawing.matrix import WIDTH, Matrix, explained
 

@@ -1,16 +1,14 @@
 """The diagrams of lab 27."""
 
-from warplab.views.drawing.canvas import (
+from warplab.views.drawing.canvas import MONO, Canvas, Picture
+from warplab.views.drawing.colours import (
     GREY,
-    MONO,
     ORANGE,
     PALE_GREEN,
     PALE_GREY,
     PALE_ORANGE,
     PAPER,
     SKY,
-    Canvas,
-    Picture,
 )
 from warplab.views.drawing.matrix import WIDTH, Matrix
 

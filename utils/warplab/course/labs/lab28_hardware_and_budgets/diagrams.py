@@ -1,11 +1,11 @@
 """The diagrams of lab 28."""
 
-from warplab.views.drawing.canvas import (
+from warplab.views.drawing.canvas import MONO, Canvas, Picture
+from warplab.views.drawing.colours import (
     BLUE,
     GREY,
     HATCHED,
     INK,
-    MONO,
     ORANGE,
     PALE_GREEN,
     PALE_GREY,
@@ -13,8 +13,6 @@ from warplab.views.drawing.canvas import (
     PAPER,
     RED,
     SKY,
-    Canvas,
-    Picture,
 )
 from warplab.views.drawing.matrix import WIDTH, Matrix, explained
 

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 from warplab.model.timing import format_seconds
 from warplab.views.drawing import charts
-from warplab.views.drawing.canvas import BLUE, GREY, HATCHED, ORANGE, Picture
+from warplab.views.drawing.canvas import Picture
+from warplab.views.drawing.colours import BLUE, GREY, HATCHED, ORANGE
 
 PRODUCTS, OTHERS, LAUNCHES = "products with weights", "other kernels", "starting launches"
 _FILLS = {PRODUCTS: BLUE, OTHERS: ORANGE, LAUNCHES: HATCHED}
