@@ -1,9 +1,12 @@
 """The manual is true of the product. CONTRIBUTING.md says what a page must do to pass."""
 
 import doctest
+import os
 import re
 import runpy
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -59,6 +62,33 @@ def test_python_examples_run_and_print_what_is_shown(page, tmp_path, monkeypatch
         (script := tmp_path / f"example_{number}.py").write_text(example.code, "utf-8")
         names = runpy.run_path(str(script), names, "__main__")
         assert_shows(example.output, capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page.files], ids=repr)
+def test_the_files_on_a_page_work_in_a_checkout_with_no_other_edit(page, tmp_path):
+    for folder in ("utils", "solutions", "labs", "tests/support"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    for file in ("README.md", "pyproject.toml", "tests/conftest.py"):
+        shutil.copy(ROOT / file, tmp_path / file)
+    for name, text in page.files.items():
+        (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a", encoding="utf-8") as file:
+            file.write(text)
+
+    def python(*arguments):
+        settings = {"PYTHONPATH": "utils", "WARPLAB_BACKEND": "emulator", "WARPLAB_GPU": "A100"}
+        options = {"cwd": tmp_path, "env": os.environ | settings, "encoding": "utf-8"}
+        run = subprocess.run([sys.executable, *arguments], capture_output=True, **options)
+        assert run.returncode == 0, run.stdout + run.stderr
+        return run.stdout
+
+    python("-m", "warplab", "notebooks")
+    python("-m", "pytest", *(name for name in page.files if name.startswith("tests/")))
+    (lesson,) = (tmp_path / name for name in page.files if name.startswith("solutions/"))
+    summary = python("-c", f"import runpy; print(runpy.run_path({str(lesson)!r})['summary'])")
+    assert re.search(r"1 of 1 passed\n.*\n.* passed\ngoal \S+ +met\n", summary), summary
+    for listing in ("README.md", "labs/00_start_here.ipynb", f"labs/{LABS[-1]}.ipynb"):
+        assert f"{lesson.stem}.ipynb)" in (tmp_path / listing).read_text("utf-8")
 
 
 @every_page

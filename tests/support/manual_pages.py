@@ -31,12 +31,23 @@ class Page:
         return {block.info for block in self._blocks if block.type == "fence"}
 
     def examples(self, language):
-        """A `text` block right after one is its output."""
+        """A `text` block right after one is its output. The contents of `files` are left out."""
         return [
             Example(block.content, after.content if after and after.info == "text" else None)
             for block, after in zip(self._blocks, [*self._blocks[1:], None], strict=True)
             if block.type == "fence" and block.info == language
+            if block.content not in self.files.values()
         ]
+
+    @property
+    def files(self):
+        """The blocks that follow a path in the checkout and a colon, by that path."""
+        return {
+            found[1]: block.content
+            for text, block in zip(self._blocks, self._blocks[2:], strict=False)
+            if block.type == "fence"
+            if (found := re.search(r"`((?:solutions|tests|utils)/[\w/.]+)`:\Z", text.content))
+        }
 
     @property
     def spans(self):
