@@ -3,9 +3,13 @@
 from dataclasses import dataclass
 
 from warplab.views.drawing.canvas import MONO, Canvas, Picture
-from warplab.views.drawing.colours import BLUE, GREY, INK, PAPER, RULE
+from warplab.views.drawing.colours import BLUE, GREEN, GREY, INK, PAPER, RED, RULE
 
 WIDTH = 760
+
+
+def _ink_on(fill: str) -> str:
+    return PAPER if fill in (BLUE, GREEN, RED) else INK
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,11 @@ class Matrix:
         x, y, width, height = self._place(row, column, 1, 1)
         self.canvas.text(x + width / 2, y + height / 2, words, self.cell * 0.48, colour, "middle")
 
+    def mark(self, colour: str, row: int, column: int, words: object) -> None:
+        """Fill one cell, and label it in an ink that shows on that colour."""
+        self.fill(colour, row, column)
+        self.label(row, column, words, _ink_on(colour))
+
     def caption(self, words: str) -> None:
         self.canvas.text(self.x, self.y - 11, words, 13, font=MONO)
 
@@ -52,27 +61,35 @@ def product(canvas: Canvas, m: int, n: int, k: int, cell: float) -> tuple[Matrix
     return matrices
 
 
-def explained(canvas: Canvas, x: float, height: float, notes: list[tuple[str, str]]) -> Picture:
+def explained(canvas: Canvas, x: float, height: float, notes: dict[str, str]) -> Picture:
     """Finish with notes down the right-hand side, each beside its colour."""
-    y = height / 2 - 12 * sum(note.count("\n") + 1.5 for _, note in notes) + 18
-    for colour, note in notes:
+    y = height / 2 - 12 * sum(note.count("\n") + 1.5 for note in notes.values()) + 18
+    for colour, note in notes.items():
         canvas.box(x, y - 7, 14, 14, colour, GREY)
         for line in note.split("\n"):
             canvas.text(x + 22, y, line)
             y += 20
         y += 14
-    return canvas.picture(WIDTH, height, " ".join(note.replace("\n", " ") for _, note in notes))
+    return canvas.picture(WIDTH, height, " ".join(notes.values()).replace("\n", " "))
 
 
 def tile(
-    canvas: Canvas, x: float, y: float, width: float, height: float, fill: str, words: str
+    canvas: Canvas,
+    x: float,
+    y: float,
+    width: float,
+    height: float,
+    fill: str,
+    words: object,
+    size: float = 12,
+    edge: str = GREY,
 ) -> None:
     """A box with one or more lines of text in its middle."""
-    canvas.box(x, y, width, height, fill, GREY)
-    lines = words.split("\n")
+    canvas.box(x, y, width, height, fill, edge)
+    lines = str(words).split("\n")
     for number, line in enumerate(lines):
         middle = y + height / 2 + 18 * (number - (len(lines) - 1) / 2)
-        canvas.text(x + width / 2, middle, line, 12, PAPER if fill == BLUE else INK, "middle")
+        canvas.text(x + width / 2, middle, line, size, _ink_on(fill), "middle")
 
 
 def span(canvas: Canvas, left: float, right: float, y: float, colour: str) -> None:

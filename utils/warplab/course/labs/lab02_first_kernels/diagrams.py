@@ -22,13 +22,11 @@ def _grid() -> Picture:
     threads.fill(SKY, 0, 0, 6, 10)
     threads.rule(colour=PAPER)
     threads.rule(4, 4, INK, 1.6)
-    notes = [
-        (SKY, "60 threads have a cell of C."),
-        (
-            PALE_ORANGE,
-            "Blocks come whole, so six of them make\n96 threads. The other 36 must do nothing.",
-        ),
-    ]
+    notes = {
+        SKY: "60 threads have a cell of C.",
+        PALE_ORANGE: "Blocks come whole, so six of them make\n"
+        "96 threads. The other 36 must do nothing.",
+    }
     return explained(canvas, 370, 244, notes)
 
 

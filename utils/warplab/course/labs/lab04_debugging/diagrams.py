@@ -18,8 +18,7 @@ def _off_the_edge() -> Picture:
     canvas.text(605, 216, "another array, or nothing", 12, GREY, "middle")
     for row, mark in ((0, "a"), (2, "b")):
         for matrix, place in ((image, (row, 5)), (memory, (0, 5 * row + 5))):
-            matrix.fill(ORANGE, *place)
-            matrix.label(*place, mark)
+            matrix.mark(ORANGE, *place, mark)
     image.rule(colour=GREY)
     memory.rule(colour=GREY)
     notes = [
@@ -45,13 +44,10 @@ def _running_sums() -> Picture:
         cells.rule(colour=GREY)
         for t, value in enumerate(values):
             cells.label(0, t, value)
-    notes = [
-        (
-            SKY,
-            "Each cell adds the one 1, 2 or 4 places to\nits left, as that was before this step.",
-        ),
-        (PAPER, "These have no such neighbour,\nand their sums are complete."),
-    ]
+    notes = {
+        SKY: "Each cell adds the one 1, 2 or 4 places to\nits left, as that was before this step.",
+        PAPER: "These have no such neighbour,\nand their sums are complete.",
+    }
     return explained(canvas, 410, 272, notes)
 
 

@@ -12,7 +12,7 @@ from warplab.views.drawing.colours import (
     PAPER,
     SKY,
 )
-from warplab.views.drawing.matrix import WIDTH, Matrix, explained
+from warplab.views.drawing.matrix import WIDTH, Matrix, explained, tile
 
 
 def _roof() -> Picture:
@@ -46,26 +46,21 @@ def _roof() -> Picture:
 
 def _memory_levels() -> Picture:
     canvas = Canvas()
-
-    def level(x: float, y: float, width: float, height: float, colour: str, name: str) -> None:
-        canvas.box(x, y, width, height, colour, GREY)
-        canvas.text(x + width / 2, y + height / 2, name, 12, anchor="middle")
-
     for x in (20, 152, 284):
         canvas.line([(x + 60, 110), (x + 60, 130)], GREY, 3)
         canvas.box(x, 16, 120, 98, PAPER, INK)
         canvas.text(x + 60, 29, "SM", 12, anchor="middle")
-        level(x + 8, 42, 104, 28, PALE_GREEN, "registers")
-        level(x + 8, 76, 104, 30, SKY, "L1 and shared")
+        tile(canvas, x + 8, 42, 104, 28, PALE_GREEN, "registers")
+        tile(canvas, x + 8, 76, 104, 30, SKY, "L1 and shared")
     canvas.line([(212, 166), (212, 184)], GREY, 3)
-    level(20, 130, 384, 36, PALE_ORANGE, "L2")
-    level(20, 184, 384, 70, PALE_GREY, "DRAM")
-    notes = [
-        (PALE_GREEN, "Registers hold a thread's variables."),
-        (SKY, "Each SM has a small cache, L1, on the\nsame hardware as its shared memory."),
-        (PALE_ORANGE, "All the SMs share a larger cache, L2."),
-        (PALE_GREY, "Device arrays live in DRAM, which is\nthe largest and the slowest."),
-    ]
+    tile(canvas, 20, 130, 384, 36, PALE_ORANGE, "L2")
+    tile(canvas, 20, 184, 384, 70, PALE_GREY, "DRAM")
+    notes = {
+        PALE_GREEN: "Registers hold a thread's variables.",
+        SKY: "Each SM has a small cache, L1, on the\nsame hardware as its shared memory.",
+        PALE_ORANGE: "All the SMs share a larger cache, L2.",
+        PALE_GREY: "Device arrays live in DRAM, which is\nthe largest and the slowest.",
+    }
     return explained(canvas, 440, 270, notes)
 
 
@@ -81,12 +76,12 @@ def _shared_columns() -> Picture:
         cells.rule()
     canvas.line([(255, 98), (255, 208)], GREY, 1.5)
     canvas.text(263, 150, "barrier", 12, GREY)
-    notes = [
-        (SKY, "The thread with ty = 0 adds up rows 0, 3 and 6."),
-        (PALE_ORANGE, "That with ty = 1 takes rows 1, 4 and 7,"),
-        (PALE_GREEN, "and that with ty = 2 takes the rest."),
-        (ORANGE, "Each leaves its sum in shared memory,\nand one of them adds the three."),
-    ]
+    notes = {
+        SKY: "The thread with ty = 0 adds up rows 0, 3 and 6.",
+        PALE_ORANGE: "That with ty = 1 takes rows 1, 4 and 7,",
+        PALE_GREEN: "and that with ty = 2 takes the rest.",
+        ORANGE: "Each leaves its sum in shared memory,\nand one of them adds the three.",
+    }
     return explained(canvas, 380, 250, notes)
 
 

@@ -13,11 +13,11 @@ def _one_output() -> Picture:
     c.fill(GREEN, 2, 5)
     for matrix in (a, b, c):
         matrix.rule()
-    notes = [
-        (GREEN, "One thread owns C[2, 5]."),
-        (SKY, "It walks along row 2 of A"),
-        (PALE_ORANGE, "and down column 5 of B,\nmultiplying and adding as it goes."),
-    ]
+    notes = {
+        GREEN: "One thread owns C[2, 5].",
+        SKY: "It walks along row 2 of A",
+        PALE_ORANGE: "and down column 5 of B,\nmultiplying and adding as it goes.",
+    }
     return explained(canvas, 370, 300, notes)
 
 

@@ -1,7 +1,7 @@
 """The diagrams of lab 07."""
 
 from warplab.views.drawing.canvas import Canvas, Picture
-from warplab.views.drawing.colours import BLUE, PAPER
+from warplab.views.drawing.colours import BLUE
 from warplab.views.drawing.matrix import WIDTH, Matrix
 
 
@@ -11,9 +11,8 @@ def _warp_direction() -> Picture:
         block = Matrix(canvas, x, 32, 16, 16, 19)
         block.caption(caption)
         for lane in range(32):
-            place = divmod(lane, 16)[:: -1 if x == 20 else 1]
-            block.fill(BLUE, place[0], place[1])
-            block.label(place[0], place[1], lane, PAPER)
+            row, column = divmod(lane, 16)[:: -1 if x == 20 else 1]
+            block.mark(BLUE, row, column, lane)
         block.rule()
     canvas.text(20, 354, "The warp runs down: 16 rows, 2 columns.")
     canvas.text(400, 354, "The warp runs across: 2 rows, 16 columns.")

@@ -16,15 +16,13 @@ def _tiles() -> Picture:
     for matrix in (a, b, c):
         matrix.rule()
         matrix.rule(4, 4, GREY, 1.2)
-    notes = [
-        (GREEN, "One block owns this tile of C."),
-        (BLUE, "In its second step of three, it copies this\ntile of A into shared memory,"),
-        (
-            ORANGE,
-            "and this tile of B. Each thread copies one\nelement of each, then uses a whole row\n"
-            "of the one and a column of the other.",
-        ),
-    ]
+    notes = {
+        GREEN: "One block owns this tile of C.",
+        BLUE: "In its second step of three, it copies this\ntile of A into shared memory,",
+        ORANGE: "and this tile of B. Each thread copies one\n"
+        "element of each, then uses a whole row\n"
+        "of the one and a column of the other.",
+    }
     return explained(canvas, 380, 368, notes)
 
 

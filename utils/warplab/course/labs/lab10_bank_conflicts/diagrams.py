@@ -4,7 +4,7 @@ from collections.abc import Callable
 from itertools import product as pairs
 
 from warplab.views.drawing.canvas import Canvas, Picture
-from warplab.views.drawing.colours import BLUE, GREY, INK, PALE_GREY, PAPER, RED, SKY
+from warplab.views.drawing.colours import BLUE, GREY, PALE_GREY, PAPER, RED, SKY
 from warplab.views.drawing.matrix import WIDTH, Matrix
 
 
@@ -26,8 +26,7 @@ def _skewed_tiles() -> Picture:
         for row, col in pairs(range(side), repeat=2):
             line, bank = divmod(offset(row, col), side)
             colour = (BLUE if number else RED) if col == shown else SKY if row % 2 else PAPER
-            memory.fill(colour, line, bank)
-            memory.label(line, bank, col, PAPER if col == shown else INK)
+            memory.mark(colour, line, bank, col)
         memory.rule()
         canvas.text(memory.x, 20, formula, 14)
         for bank in range(side):

@@ -19,15 +19,13 @@ def _outer_product() -> Picture:
     for matrix in (a, b, c):
         matrix.rule()
     c.rule(4, 4, GREY, 1.2)
-    notes = [
-        (GREEN, "One thread owns this patch of C,\nand keeps its 16 sums in registers."),
-        (BLUE, "In its second step of four along k,\nit loads these 4 floats of A,"),
-        (
-            ORANGE,
-            "and these 4 of B. It multiplies every\npair, and adds one product to each sum:\n"
-            "8 loads for 16 multiply-adds.",
-        ),
-    ]
+    notes = {
+        GREEN: "One thread owns this patch of C,\nand keeps its 16 sums in registers.",
+        BLUE: "In its second step of four along k,\nit loads these 4 floats of A,",
+        ORANGE: "and these 4 of B. It multiplies every\n"
+        "pair, and adds one product to each sum:\n"
+        "8 loads for 16 multiply-adds.",
+    }
     return explained(canvas, 380, 370, notes)
 
 
@@ -46,11 +44,11 @@ def _spread_patch() -> Picture:
             tile.fill(GREEN if ty == tx == 0 else ORANGE, place(ty, 0), place(tx, 0))
         tile.rule()
         tile.caption(name)
-    notes = [
-        (PALE_GREEN, "The 3 × 3 patch of one thread,\nin a block of 4 × 4 threads."),
-        (GREEN, "Its first element."),
-        (ORANGE, "The first elements of the other\nthreads, which they all work on\nat one time."),
-    ]
+    notes = {
+        PALE_GREEN: "The 3 × 3 patch of one thread,\nin a block of 4 × 4 threads.",
+        GREEN: "Its first element.",
+        ORANGE: "The first elements of the other\nthreads, which they all work on\nat one time.",
+    }
     return explained(canvas, 460, 246, notes)
 
 

@@ -4,50 +4,43 @@ from itertools import product as pairs
 
 from warplab.views.drawing.canvas import Canvas, Picture
 from warplab.views.drawing.colours import BLUE, GREEN, GREY, PALE_GREEN, PALE_ORANGE, PAPER, SKY
-from warplab.views.drawing.matrix import WIDTH, Matrix, explained
+from warplab.views.drawing.matrix import WIDTH, Matrix, explained, tile
 
 
 def _warp_tiles() -> Picture:
     canvas = Canvas()
-    tile = Matrix(canvas, 20, 34, 32, 32, 10)
-    tile.caption("A block's 128 × 128 of C")
-    tile.fill(PALE_GREEN, 8, 16, 8, 16)
-    tile.fill(SKY, 8, 16, 4, 8)
+    block = Matrix(canvas, 20, 34, 32, 32, 10)
+    block.caption("A block's 128 × 128 of C")
+    block.fill(PALE_GREEN, 8, 16, 8, 16)
+    block.fill(SKY, 8, 16, 4, 8)
     for down, across in pairs(range(2), repeat=2):
-        tile.fill(GREEN, 9 + 4 * down, 18 + 8 * across)
-    tile.rule()
-    tile.rule(8, 16, GREY, 1.6)
-    notes = [
-        (PAPER, "Each small square is 4 × 4 elements:\na float4 of A times a float4 of B."),
-        (PALE_GREEN, "Each of the 8 warps owns a warp tile\nof 32 × 64 elements."),
-        (SKY, "Its lanes stand 4 down and 8 across,\non a square each: 16 × 32 elements."),
-        (
-            GREEN,
-            "That pattern repeats over the warp tile.\nOne lane's four squares, 16 rows and\n"
-            "32 columns apart, are its 8 × 8 patch.",
-        ),
-    ]
+        block.fill(GREEN, 9 + 4 * down, 18 + 8 * across)
+    block.rule()
+    block.rule(8, 16, GREY, 1.6)
+    notes = {
+        PAPER: "Each small square is 4 × 4 elements:\na float4 of A times a float4 of B.",
+        PALE_GREEN: "Each of the 8 warps owns a warp tile\nof 32 × 64 elements.",
+        SKY: "Its lanes stand 4 down and 8 across,\non a square each: 16 × 32 elements.",
+        GREEN: "That pattern repeats over the warp tile.\n"
+        "One lane's four squares, 16 rows and\n"
+        "32 columns apart, are its 8 × 8 patch.",
+    }
     return explained(canvas, 380, 374, notes)
 
 
 def _prefetch() -> Picture:
     canvas, fetch, stash, multiply = Canvas(), 70, 14, 110
-
-    def bar(x: float, y: float, width: float, colour: str, words: str = "") -> None:
-        canvas.box(x, y, width, 24, colour, GREY)
-        canvas.text(x + width / 2, y + 12, words, 12, anchor="middle")
-
     for y, name, is_early in ((34, "In turn", False), (118, "Prefetched", True)):
         canvas.text(20, y + 24, name)
         x = 120
         for step in range(3):
             if is_early and step:
-                bar(x - multiply, y, fetch, PALE_ORANGE, f"fetch {step}")
+                tile(canvas, x - multiply, y, fetch, 24, PALE_ORANGE, f"fetch {step}")
             else:
-                bar(x, y, fetch, PALE_ORANGE, f"fetch {step}")
+                tile(canvas, x, y, fetch, 24, PALE_ORANGE, f"fetch {step}")
                 x += fetch
-            bar(x, y + 24, stash, BLUE)
-            bar(x + stash, y + 24, multiply, PALE_GREEN, f"multiply {step}")
+            tile(canvas, x, y + 24, stash, 24, BLUE, "")
+            tile(canvas, x + stash, y + 24, multiply, 24, PALE_GREEN, f"multiply {step}")
             x += stash + multiply
     canvas.text(120, 18, "time →", 12, GREY)
     legend = [(PALE_ORANGE, "loads on their way"), (BLUE, "stash"), (PALE_GREEN, "arithmetic")]

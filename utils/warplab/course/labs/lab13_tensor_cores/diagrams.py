@@ -26,19 +26,14 @@ def _patches() -> Picture:
     for matrix in (a, b, c):
         matrix.rule(colour=PAPER, weight=1.2)
     c.rule(2, 2, GREY, 1.2)
-    notes = [
-        (
-            PALE_GREEN,
-            "Each square is a 16 × 16 fragment.\nA block of 16 warps owns 128 × 128 of C.",
-        ),
-        (SKY, "For each step it copies 128 × 64 of A"),
-        (PALE_ORANGE, "and 64 × 128 of B into shared memory."),
-        (
-            GREEN,
-            "One warp owns a patch of four fragments.\nTwo fragments of A and two of B (dark)\n"
-            "feed its four multiplications.",
-        ),
-    ]
+    notes = {
+        PALE_GREEN: "Each square is a 16 × 16 fragment.\nA block of 16 warps owns 128 × 128 of C.",
+        SKY: "For each step it copies 128 × 64 of A",
+        PALE_ORANGE: "and 64 × 128 of B into shared memory.",
+        GREEN: "One warp owns a patch of four fragments.\n"
+        "Two fragments of A and two of B (dark)\n"
+        "feed its four multiplications.",
+    }
     return explained(canvas, 370, 358, notes)
 
 

@@ -14,7 +14,7 @@ from warplab.views.drawing.colours import (
     RED,
     SKY,
 )
-from warplab.views.drawing.matrix import WIDTH, Matrix, explained
+from warplab.views.drawing.matrix import WIDTH, Matrix, explained, tile
 
 _SHOWN_LANE = 6
 
@@ -25,9 +25,7 @@ def _lanes(matrix: Matrix, pale: str, dark: str, pairs_run_down: bool = False) -
         for column in range(matrix.columns):
             group, along = (column, row) if pairs_run_down else (row, column)
             lane = group % 8 * 4 + along % 8 // 2
-            is_shown = lane == _SHOWN_LANE
-            matrix.fill(dark if is_shown else pale, row, column)
-            matrix.label(row, column, lane, PAPER if is_shown else INK)
+            matrix.mark(dark if lane == _SHOWN_LANE else pale, row, column, lane)
     matrix.rule(*((2, 1) if pairs_run_down else (1, 2)), colour=PAPER, weight=1.4)
     matrix.rule(8, 8, GREY, 1.4)
 
@@ -41,15 +39,12 @@ def _mma_fragments() -> Picture:
     _lanes(a, SKY, BLUE)
     _lanes(b, PALE_ORANGE, RED, pairs_run_down=True)
     _lanes(c, PALE_GREEN, GREEN)
-    notes = [
-        (PAPER, f"Each cell shows the lane that holds it.\nLane {_SHOWN_LANE} is dark."),
-        (BLUE, "It has two pairs of A: a0 in the top half,\nand a1 eight rows further down."),
-        (RED, "It has one pair of B, b0, which runs\ndown a column."),
-        (
-            GREEN,
-            "It has four floats of C: c[0] and c[1] in the\ntop half, c[2] and c[3] below them.",
-        ),
-    ]
+    notes = {
+        PAPER: f"Each cell shows the lane that holds it.\nLane {_SHOWN_LANE} is dark.",
+        BLUE: "It has two pairs of A: a0 in the top half,\nand a1 eight rows further down.",
+        RED: "It has one pair of B, b0, which runs\ndown a column.",
+        GREEN: "It has four floats of C: c[0] and c[1] in the\ntop half, c[2] and c[3] below them.",
+    }
     return explained(canvas, 410, 586, notes)
 
 
@@ -81,15 +76,14 @@ def _ldmatrix() -> Picture:
 def _swizzled_pieces() -> Picture:
     canvas = Canvas()
     for x, caption, swizzled in ((64, "in order", False), (440, "at piece ^ row", True)):
-        tile = Matrix(canvas, x, 32, 8, 8, 30)
-        tile.caption(caption)
+        pieces = Matrix(canvas, x, 32, 8, 8, 30)
+        pieces.caption(caption)
         for row in range(8):
             canvas.text(x - 8, 47 + 30 * row, f"row {row}", 12, GREY, "end")
             for piece in range(8):
                 place = piece ^ row if swizzled else piece
-                tile.fill(BLUE if piece == 2 else SKY, row, place)
-                tile.label(row, place, piece, PAPER if piece == 2 else INK)
-        tile.rule(colour=PAPER, weight=1.4)
+                pieces.mark(BLUE if piece == 2 else SKY, row, place, piece)
+        pieces.rule(colour=PAPER, weight=1.4)
         canvas.text(x - 8, 286, "bank", 12, GREY, "end")
         for place in range(8):
             canvas.text(x + 15 + 30 * place, 286, 4 * place, 12, GREY, "middle")
@@ -100,11 +94,6 @@ def _swizzled_pieces() -> Picture:
         " banks. Swizzled, each lies in different ones."
     )
     return canvas.picture(WIDTH, 338, alt)
-
-
-def _bar(canvas: Canvas, start: float, end: float, y: float, fill: str, words: str = "") -> None:
-    canvas.box(start, y, end - start, 22, fill, PAPER)
-    canvas.text((start + end) / 2, y + 11, words, 12, anchor="middle")
 
 
 def _double_buffering() -> Picture:
@@ -118,14 +107,14 @@ def _double_buffering() -> Picture:
         now = left
         for step in range(3):
             if version == 0 or step == 0:
-                _bar(canvas, now, now + fetch, top, SKY, f"fetch {step}")
+                tile(canvas, now, top, fetch, 22, SKY, f"fetch {step}", edge=PAPER)
                 now += fetch
-            _bar(canvas, now, now + stash, top + 26, PALE_ORANGE)
+            tile(canvas, now, top + 26, stash, 22, PALE_ORANGE, "", edge=PAPER)
             canvas.box(now + stash + 2, top + 22, gap - 4, 30, INK)
             now += stash + gap
             if version and step < 2:
-                _bar(canvas, now, now + fetch, top, SKY, f"fetch {step + 1}")
-            _bar(canvas, now, now + multiply, top + 26, PALE_GREEN, f"multiply {step}")
+                tile(canvas, now, top, fetch, 22, SKY, f"fetch {step + 1}", edge=PAPER)
+            tile(canvas, now, top + 26, multiply, 22, PALE_GREEN, f"multiply {step}", edge=PAPER)
             now += multiply
             if version < 2 and step < 2:
                 canvas.box(now + 2, top + 22, gap - 4, 30, INK)
@@ -146,8 +135,7 @@ def _block_order() -> Picture:
         b.caption(caption)
         for number in range(16):
             row, column = number % group, number // group
-            c.fill(GREEN, row, column)
-            c.label(row, column, number, PAPER)
+            c.mark(GREEN, row, column, number)
             a.fill(BLUE, row, 0)
             b.fill(ORANGE, 0, column)
         for matrix in (a, b, c):

@@ -2,7 +2,7 @@
 
 from warplab.views.drawing.canvas import Canvas, Picture
 from warplab.views.drawing.colours import GREY, INK, PALE_GREEN, PALE_GREY, PALE_ORANGE, SKY
-from warplab.views.drawing.matrix import WIDTH
+from warplab.views.drawing.matrix import WIDTH, tile
 
 
 def _copy_routes() -> Picture:
@@ -18,8 +18,7 @@ def _copy_routes() -> Picture:
         canvas.text(20, y - 18, title, 14)
         for stop in stops:
             x, colour = places[stop]
-            canvas.box(x, y, 140, 36, colour, GREY)
-            canvas.text(x + 70, y + 18, stop, anchor="middle")
+            tile(canvas, x, y, 140, 36, colour, stop, size=13)
         for start, end, instruction in zip(stops, stops[1:], instructions, strict=False):
             tail, head = places[start][0] + 146, places[end][0] - 6
             canvas.line([(tail, y + 18), (head, y + 18)], INK, 1.5)
@@ -41,17 +40,16 @@ def _ring_of_stages() -> Picture:
         )
         for stage in range(stages):
             # The one tile of the three now in the ring that belongs in this stage.
-            tile = max(step, 0) + (stage - max(step, 0)) % stages
-            if tile == step:
-                fill, words = PALE_GREEN, f"multiply {tile}"
-            elif step < 0 and tile == stages - 1:
+            held = max(step, 0) + (stage - max(step, 0)) % stages
+            if held == step:
+                fill, words = PALE_GREEN, f"multiply {held}"
+            elif step < 0 and held == stages - 1:
                 fill, words = PALE_GREY, "empty"
-            elif step < 0 or tile == step + stages - 1:
-                fill, words = PALE_ORANGE, f"request {tile}"
+            elif step < 0 or held == step + stages - 1:
+                fill, words = PALE_ORANGE, f"request {held}"
             else:
-                fill, words = SKY, f"{tile} on its way"
-            canvas.box(x + 3, 40 + 40 * stage, wide - 6, 34, fill)
-            canvas.text(x + wide / 2, 57 + 40 * stage, words, 12, anchor="middle")
+                fill, words = SKY, f"{held} on its way"
+            tile(canvas, x + 3, 40 + 40 * stage, wide - 6, 34, fill, words, edge="none")
         if column:
             canvas.box(x - 1.5, 36, 3, 122, INK)
     for stage in range(stages):

@@ -30,11 +30,11 @@ def _box() -> Picture:
         canvas.box(matrix.x + 16 * column, 128, 96, 64, stroke=INK, weight=1.6)
     canvas.arrow([(254, 160), (310, 160)], INK)
     canvas.text(280, 144, "TMA", anchor="middle")
-    notes = [
-        (BLUE, "One thread names this corner."),
-        (SKY, "TMA copies the box, whose shape\nis in the tensor map."),
-        (HATCHED, "What overhangs the array\narrives as zeros."),
-    ]
+    notes = {
+        BLUE: "One thread names this corner.",
+        SKY: "TMA copies the box, whose shape\nis in the tensor map.",
+        HATCHED: "What overhangs the array\narrives as zeros.",
+    }
     return explained(canvas, 480, 212, notes)
 
 
@@ -106,12 +106,12 @@ def _descriptors() -> Picture:
         canvas.line([(x + 4, 120), (x - 2, 120), (x - 2, 137), (x + 4, 137)], INK, 1.6)
     canvas.text(20, 204, "[ stride offset:", 12)
     canvas.text(20, 222, "  one atom", 12)
-    notes = [
-        (PAPER, "Each strip is an atom:\n8 rows of 128 bytes."),
-        (BLUE, "The second wgmma reads\ncolumns 16 to 31 of A,"),
-        (ORANGE, "and rows 16 to 31 of B,\nacross both its boxes."),
-        (GREEN, "The slices start at the dots."),
-    ]
+    notes = {
+        PAPER: "Each strip is an atom:\n8 rows of 128 bytes.",
+        BLUE: "The second wgmma reads\ncolumns 16 to 31 of A,",
+        ORANGE: "and rows 16 to 31 of B,\nacross both its boxes.",
+        GREEN: "The slices start at the dots.",
+    }
     return explained(canvas, 504, 244, notes)
 
 

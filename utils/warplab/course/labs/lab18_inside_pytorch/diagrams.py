@@ -19,11 +19,11 @@ def _attention() -> Picture:
     scores.rule()
     canvas.text(210, 20, "keys", 12, GREY, "middle")
     canvas.text(12, 156, "queries", 12, GREY)
-    notes = [
-        (SKY, "A row is one token's weights, after softmax.\nThese are made up, but add up to 1."),
-        (PALE_ORANGE, 'The result for "its" is mostly the value\nof "cat".'),
-        (HATCHED, "A token may not look at those that\ncome after it."),
-    ]
+    notes = {
+        SKY: "A row is one token's weights, after softmax.\nThese are made up, but add up to 1.",
+        PALE_ORANGE: 'The result for "its" is mostly the value\nof "cat".',
+        HATCHED: "A token may not look at those that\ncome after it.",
+    }
     return explained(canvas, 370, 276, notes)
 
 

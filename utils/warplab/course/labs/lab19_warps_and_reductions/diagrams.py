@@ -76,15 +76,12 @@ def _butterfly() -> Picture:
         values = [values[lane] + values[lane ^ gap] for lane in lanes]
         canvas.text(above.x - 10, below.y - 22, f"gap {gap}", 12, anchor="end", font=MONO)
         show(above := below, SKY if gap == 1 else PAPER)
-    notes = [
-        (PALE_GREY, "Each of 8 lanes starts with one value."),
-        (
-            BLUE,
-            "In each step it adds the value of lane ^ gap.\n"
-            "Lane 1 swaps with lane 5, then 3, then 0.",
-        ),
-        (SKY, f"After three steps, every lane has the sum, {values[0]}."),
-    ]
+    notes = {
+        PALE_GREY: "Each of 8 lanes starts with one value.",
+        BLUE: "In each step it adds the value of lane ^ gap.\n"
+        "Lane 1 swaps with lane 5, then 3, then 0.",
+        SKY: f"After three steps, every lane has the sum, {values[0]}.",
+    }
     return explained(canvas, 400, 332, notes)
 
 

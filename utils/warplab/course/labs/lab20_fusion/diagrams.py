@@ -9,8 +9,7 @@ def _fusion() -> Picture:
     canvas, names = Canvas(), ["max", "subtract", "exp", "sum", "divide"]
     for top, title in ((0, "Five kernels"), (150, "One kernel")):
         canvas.text(20, top + 20, title)
-        canvas.box(20, top + 106, 720, 28, PALE_GREY, GREY)
-        canvas.text(380, top + 120, "global memory", 12, anchor="middle")
+        tile(canvas, 20, top + 106, 720, 28, PALE_GREY, "global memory")
     canvas.box(30, 184, 700, 44, SKY, GREY)
     for place, name in enumerate(names):
         x = 40 + 144 * place

@@ -76,12 +76,12 @@ def _causal_tiles() -> Picture:
     canvas.text(scores.x, 22, "keys →", 12, GREY)
     canvas.text(scores.x - 8, 46, "queries ↓", 12, GREY, "end")
     canvas.text(scores.x - 8, scores.y + (own + tile / 2) * 11, "one block", 12, INK, "end")
-    notes = [
-        (BLUE, "The only scores that this block holds now."),
-        (SKY, "Absorbed and forgotten. For each query, only\nlargest, total and weighted remain."),
-        (ORANGE, "In a tile on the diagonal, these are worked\nout, and then hidden."),
-        (HATCHED, "Tiles that are wholly hidden are skipped."),
-    ]
+    notes = {
+        BLUE: "The only scores that this block holds now.",
+        SKY: "Absorbed and forgotten. For each query, only\nlargest, total and weighted remain.",
+        ORANGE: "In a tile on the diagonal, these are worked\nout, and then hidden.",
+        HATCHED: "Tiles that are wholly hidden are skipped.",
+    }
     return explained(canvas, 385, 320, notes)
 
 
@@ -102,15 +102,12 @@ def _scores_in_registers() -> Picture:
         canvas.text(scores.x - 6, scores.y + 20 * place + 10, place, 10, GREY, "end")
     canvas.text(scores.x - 6, 42, "key", 11, GREY, "end")
     canvas.text(scores.x - 24, scores.y + 10, "query", 11, GREY, "end")
-    notes = [
-        (PAPER, "Two fragments of scores. Each cell\nshows the lane that holds it."),
-        (
-            BLUE,
-            "In s[0], lane 6 has keys 4 and 5:\nelements 0 and 1 for query 1, and\n"
-            "elements 2 and 3 for query 9.",
-        ),
-        (SKY, "The rest of those two rows is in\nlanes 4, 5 and 7."),
-    ]
+    notes = {
+        PAPER: "Two fragments of scores. Each cell\nshows the lane that holds it.",
+        BLUE: "In s[0], lane 6 has keys 4 and 5:\nelements 0 and 1 for query 1, and\n"
+        "elements 2 and 3 for query 9.",
+        SKY: "The rest of those two rows is in\nlanes 4, 5 and 7.",
+    }
     return explained(canvas, 430, 390, notes)
 
 

@@ -45,9 +45,8 @@ def _recomputed_segments() -> Picture:
         row = Matrix(canvas, 290, 16 + 42 * n, 1, 12, cell)
         canvas.text(row.x - 12, row.y + cell / 2, moment, 13, anchor="end")
         for block in range(12):
-            is_kept = block in checkpoints
-            row.fill(ORANGE if is_kept else SKY if block in activations else PALE_GREY, 0, block)
-            row.label(0, block, block)
+            colour = SKY if block in activations else PALE_GREY
+            row.mark(ORANGE if block in checkpoints else colour, 0, block, block)
         row.rule(colour=PAPER, weight=2)
     meanings = [
         (ORANGE, "a block's input, kept as a checkpoint"),

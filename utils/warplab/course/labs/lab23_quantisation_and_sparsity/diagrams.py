@@ -74,8 +74,7 @@ def _two_of_four() -> Picture:
             for column, value in enumerate(values):
                 pair.label(0, column, value)
         for place, weight in enumerate(four):
-            row.fill(SKY if place in places else PALE_GREY, 0, 4 * chunk + place)
-            row.label(0, 4 * chunk + place, weight)
+            row.mark(SKY if place in places else PALE_GREY, 0, 4 * chunk + place, weight)
     row.rule()
     row.rule(across=4, colour=GREY, weight=2)
     for y, name in ((38, "a row"), (102, "kept"), (150, "their places")):

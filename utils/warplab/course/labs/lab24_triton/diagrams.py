@@ -14,8 +14,7 @@ def _block_of_pointers() -> Picture:
     for i in range(side):
         for j in range(side):
             row, col = side + i, side + j
-            block.fill(SKY if row < m and col < n else PALE_ORANGE, i, j)
-            block.label(i, j, row * n + col)
+            block.mark(SKY if row < m and col < n else PALE_ORANGE, i, j, row * n + col)
         middle = (i + 0.5) * cell
         canvas.text(block.x + side * cell + 16, block.y + middle, side + i, 14, BLUE, "middle")
         canvas.text(block.x + middle, block.y + side * cell + 16, side + i, 14, BLUE, "middle")
@@ -25,14 +24,11 @@ def _block_of_pointers() -> Picture:
     block.rule(side, side, INK, 2)
     canvas.text(block.x + side * cell + 4, block.y - 12, "rows", 13, BLUE, font=MONO)
     canvas.text(block.x - 8, block.y + side * cell + 16, "cols", 13, BLUE, "end", font=MONO)
-    notes = [
-        (
-            PALE_GREY,
-            "Four programs cover X with blocks of 4 × 4.\nThe last one's block is outlined.",
-        ),
-        (SKY, "Its offsets are rows * n + cols. The mask\n(rows < m) & (cols < n) is true here,"),
-        (PALE_ORANGE, "and false here, where the block overhangs."),
-    ]
+    notes = {
+        PALE_GREY: "Four programs cover X with blocks of 4 × 4.\nThe last one's block is outlined.",
+        SKY: "Its offsets are rows * n + cols. The mask\n(rows < m) & (cols < n) is true here,",
+        PALE_ORANGE: "and false here, where the block overhangs.",
+    }
     return explained(canvas, 370, 316, notes)
 
 

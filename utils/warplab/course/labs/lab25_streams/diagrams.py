@@ -2,16 +2,14 @@
 
 from warplab.views.drawing.canvas import Canvas, Picture
 from warplab.views.drawing.colours import BLUE, GREEN, GREY, INK, ORANGE, PAPER
-from warplab.views.drawing.matrix import WIDTH
+from warplab.views.drawing.matrix import WIDTH, tile
 
-_STAGES = (("copy up", ORANGE, INK), ("compute", BLUE, PAPER), ("copy down", GREEN, PAPER))
+_STAGES = (("copy up", ORANGE), ("compute", BLUE), ("copy down", GREEN))
 _LEFT, _ROW = 110, 26
 
 
 def _bar(canvas: Canvas, x: float, y: float, width: float, words: object, stage: int) -> None:
-    _, fill, ink = _STAGES[stage]
-    canvas.box(_LEFT + x, y, width, _ROW - 4, fill, PAPER)
-    canvas.text(_LEFT + x + width / 2, y + _ROW / 2 - 2, words, 12, ink, "middle")
+    tile(canvas, _LEFT + x, y, width, _ROW - 4, _STAGES[stage][1], words, edge=PAPER)
 
 
 def _label(canvas: Canvas, y: float, words: str) -> None:

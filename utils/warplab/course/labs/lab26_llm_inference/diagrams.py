@@ -11,7 +11,7 @@ from warplab.views.drawing.colours import (
     PAPER,
     SKY,
 )
-from warplab.views.drawing.matrix import WIDTH, Matrix, explained
+from warplab.views.drawing.matrix import WIDTH, Matrix, explained, tile
 
 
 def _prefill_and_decode() -> Picture:
@@ -27,11 +27,11 @@ def _prefill_and_decode() -> Picture:
         for column in range(prompt + row + 1):
             tokens.label(row, column, column)
     tokens.rule(colour=GREY)
-    notes = [
-        (ORANGE, "Goes through the model in this pass."),
-        (SKY, "Its keys and values come from the cache."),
-        (PALE_GREEN, "Is chosen by this pass, and is not\nin the cache until the next."),
-    ]
+    notes = {
+        ORANGE: "Goes through the model in this pass.",
+        SKY: "Its keys and values come from the cache.",
+        PALE_GREEN: "Is chosen by this pass, and is not\nin the cache until the next.",
+    }
     return explained(canvas, 400, 180, notes)
 
 
@@ -49,8 +49,7 @@ def _a_round_of_speculation() -> Picture:
         canvas.text(150, y + 15, name, 13, INK, "end")
         for column, (word, fill) in enumerate(zip(words, fills, strict=True)):
             x = 170 + 110 * column
-            canvas.box(x, y, 70, 30, fill, GREY)
-            canvas.text(x + 35, y + 15, word, 14, INK, "middle")
+            tile(canvas, x, y, 70, 30, fill, word, size=14)
             if number and column < 3:
                 canvas.line([(x + 70, y), (x + 110, y - 32)], GREY, dashed=column == 2)
                 canvas.dot(x + 90, y - 16, 9, PAPER)

@@ -41,11 +41,11 @@ def _systolic_array() -> Picture:
         x, y = left + column * _PITCH, top + 3 * _PITCH
         canvas.box(x, y, _SIDE, 30, SKY)
         canvas.text(x + _SIDE / 2, y + 15, f"Y·{column}", 13, INK, "middle", MONO)
-    notes = [
-        (PALE_GREY, "Each cell keeps one weight."),
-        (PALE_ORANGE, "Inputs move one cell right in a cycle.\nEach row starts one cycle later."),
-        (SKY, "Sums move one cell down in a cycle,\nand leave as the columns of Y."),
-    ]
+    notes = {
+        PALE_GREY: "Each cell keeps one weight.",
+        PALE_ORANGE: "Inputs move one cell right in a cycle.\nEach row starts one cycle later.",
+        SKY: "Sums move one cell down in a cycle,\nand leave as the columns of Y.",
+    }
     return explained(canvas, 450, 280, notes)
 
 
@@ -83,11 +83,11 @@ def _check_bits() -> Picture:
             word.label(0, position, bit)
             canvas.text(40 + 40 * position, word.y + 52, position, 12, GREY, "middle")
         word.rule()
-    notes = [
-        (PALE_GREY, "Data bits, above their positions."),
-        (SKY, "Check bits make the XOR of the ones'\npositions 0, and their number even."),
-        (ORANGE, "A flipped bit gives its position away."),
-    ]
+    notes = {
+        PALE_GREY: "Data bits, above their positions.",
+        SKY: "Check bits make the XOR of the ones'\npositions 0, and their number even.",
+        ORANGE: "A flipped bit gives its position away.",
+    }
     return explained(canvas, 420, 204, notes)
 
 

@@ -11,7 +11,7 @@ from warplab.views.drawing.colours import (
     PAPER,
     SKY,
 )
-from warplab.views.drawing.matrix import WIDTH, Matrix, explained
+from warplab.views.drawing.matrix import WIDTH, Matrix, explained, tile
 
 _GROUPS = {
     "normed_linear: qkv": ["norm", "W @ x", "+ bias"],
@@ -30,9 +30,8 @@ def _launches_of_a_block() -> Picture:
         canvas.text(x + 64, 22, name, 12, anchor="middle")
         canvas.box(x, 36, 128, len(steps) * _STEP + 8, stroke=BLUE, weight=2)
         for row, step in enumerate(steps):
-            y = 43 + row * _STEP
-            canvas.box(x + 8, y, 112, _STEP - 6, SKY if "W" in step else PALE_ORANGE, GREY)
-            canvas.text(x + 64, y + 12, step, anchor="middle")
+            colour = SKY if "W" in step else PALE_ORANGE
+            tile(canvas, x + 8, 43 + row * _STEP, 112, _STEP - 6, colour, step, size=13)
         if column:
             canvas.text(x - 9, 85, "→", 14, GREY, "middle")
     canvas.legend(20, 188, [(SKY, "reads a W"), (PALE_ORANGE, "reads no W")])
@@ -59,12 +58,12 @@ def _a_warp_for_each_row() -> Picture:
     for matrix, caption in ((x, "x"), (W, "W"), (y, "y")):
         matrix.rule()
         matrix.caption(caption)
-    notes = [
-        (SKY, "A warp's first loads. Here it has four\nlanes, which take two numbers each."),
-        (BLUE, "Its second loads."),
-        (ORANGE, "The sum of the lanes' totals."),
-        (PALE_GREY, "Other warps' rows, read meanwhile."),
-    ]
+    notes = {
+        SKY: "A warp's first loads. Here it has four\nlanes, which take two numbers each.",
+        BLUE: "Its second loads.",
+        ORANGE: "The sum of the lanes' totals.",
+        PALE_GREY: "Other warps' rows, read meanwhile.",
+    }
     return explained(canvas, 430, 226, notes)
 
 
