@@ -7,12 +7,12 @@ from support.kernels.matmuls import blocks, changed, cpp_kernel, launching, tile
 from warplab.answers.warp_tiled import PREFETCHING, build
 from warplab.course import problems
 from warplab.course.catalogue import COURSE
-from warplab.course.labs.lab10_bank_conflicts import exercises as banks
 from warplab.course.labs.lab12_warp_tiling import exercises
+from warplab.course.labs.shared.transposes import transpose
 
 LARGER_PROBLEMS = {
     "warps.double": (exercises._doubled, [(1_100_007,), (300_006,), (300_005,)]),
-    "warps.stash": (banks.transpose, [(508, 1020), (2100, 68)]),
+    "warps.stash": (transpose, [(508, 1020), (2100, 68)]),
     "matmul.warp_tiled": (problems.matmul, sizes.FOURS),
     "warps.prefetch": (problems.matmul, sizes.FOURS),
 }

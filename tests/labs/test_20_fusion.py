@@ -9,9 +9,10 @@ import warplab as wl
 from mutants import sizes
 from support.kernels.matmuls import changed
 from warplab.course.labs.lab20_fusion import exercises
+from warplab.course.problems import normal
 from warplab.runtime.compiler_plan import NoPlan, compiler_plan
 
-LARGER_SCORES = [(530, 1021, exercises._normal(1, 2)), (2100, 70, exercises._normal(0, 100))]
+LARGER_SCORES = [(530, 1021, normal(1, 2)), (2100, 70, normal(0, 100))]
 LARGER_PROBLEMS = {
     "fusion.epilogue": (exercises._linear_gelu, sizes.ANY),
     "fusion.softmax": (exercises._softmax_problem, LARGER_SCORES),

@@ -1,16 +1,10 @@
-"""An exercise whose answer is an attention, judged also on how its memory grows."""
+"""How much memory an attention needs. Lab 21's notebook imports this."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 
-from warplab.course.kernel_exercise import KernelExercise
-from warplab.course.verdict import Verdict, describe_exception
 from warplab.runtime.recording import ArraySpec, record
 
 HEAD_WIDTH = 64
-SHORT, LONG = 512, 2048
-MOST_GROWTH = 1.05 * LONG / SHORT
-"""Linear, with room for a workspace that is rounded up."""
 
 
 def attention_arrays(heads: int, length: int) -> list[ArraySpec]:
@@ -23,30 +17,3 @@ def memory_needed(attend: Callable[..., object], length: int) -> int:
     if length < 1:
         raise ValueError(f"A text has at least one token, and not {length}.")
     return sum(record(attend, attention_arrays(1, length)).allocations.values())
-
-
-@dataclass(frozen=True)
-class AttentionExercise(KernelExercise):
-    def rehearse(self, answer: Callable[..., object]) -> None:
-        super().rehearse(answer)
-        for length in (LONG, SHORT):
-            memory_needed(answer, length)
-
-    def judge(self, answer: Callable[..., object]) -> Verdict:
-        verdict = super().judge(answer)
-        if not verdict.score:
-            return verdict
-        try:
-            growth = memory_needed(answer, LONG) / memory_needed(answer, SHORT)
-        except (Exception, SystemExit) as error:
-            opening = f"With texts of {SHORT} and {LONG} tokens:"
-            return Verdict(self.name, "failed", [opening, describe_exception(error)])
-        report = (
-            f"A text {LONG // SHORT} times as long takes {growth:.1f} times the memory"
-            f" (at most {MOST_GROWTH:g})."
-        )
-        if growth <= MOST_GROWTH:
-            return replace(verdict, reasons=[*verdict.reasons, report])
-        advice = "Do not store the scores. Absorb each tile of them as it is made."
-        reasons = [*verdict.reasons, f"{report} {advice}"]
-        return Verdict(self.name, "right, but over budget", reasons)

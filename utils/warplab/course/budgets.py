@@ -139,6 +139,15 @@ def loaded_once(advice: str) -> Budget:
     return Budget("Reads of global memory for each element", measure, 1.1, False, advice)
 
 
+def bytes_moved(quantity: str, limit: float, advice: str) -> Budget:
+    """To and from global memory, for a problem that counts its elements as its multiply-adds."""
+
+    def measure(counters: Counters, elements: int) -> float:
+        return (counters["global_load_bytes"] + counters["global_store_bytes"]) / elements
+
+    return Budget(quantity, measure, limit, False, advice)
+
+
 def flops_per_byte(limit: float, advice: str) -> Budget:
     def measure(counters: Counters, multiply_adds: int) -> float:
         return 2 * multiply_adds / max(1, counters["global_load_bytes"])

@@ -35,6 +35,7 @@ class Problem:
     `tolerance`: computes each value's allowed error, from the right output, the inputs and the
         scalars. Give one if the formula does more than add and multiply.
     `draws`: by name, a `draw(generator, shape)` for each input that is not standard normal.
+    `difficulty`: what is hard about the inputs' values. A verdict adds it to their shapes.
     """
 
     inputs: Sequence[ArraySpec]
@@ -45,10 +46,11 @@ class Problem:
     mistakes: Mapping[str, Formula] = field(default_factory=dict)
     tolerance: Formula | None = None
     draws: Mapping[str, Draw] = field(default_factory=dict)
+    difficulty: str = ""
 
     def __str__(self) -> str:
         sides = (f"{a.name} of {'×'.join(map(str, a.shape))}" for a in self.inputs)
-        return " and ".join(sides)
+        return " and ".join(sides) + (f", {self.difficulty}" if self.difficulty else "")
 
     def with_mistakes(self, mistakes: Mapping[str, Formula]) -> "Problem":
         """The same problem, with more mistakes that are tried before its own."""
@@ -85,6 +87,10 @@ class Problem:
 
 def floats(name: str, *shape: int) -> ArraySpec:
     return ArraySpec(name, shape, "float32")
+
+
+def normal(mean: float, spread: float = 1) -> Draw:
+    return lambda random, shape: random.normal(mean, spread, shape)
 
 
 def _without_tail(step: int) -> Formula:

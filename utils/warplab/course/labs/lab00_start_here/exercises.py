@@ -1,8 +1,7 @@
 """Lab 00."""
 
 from warplab.course.kernel_exercise import KernelExercise
-from warplab.course.problems import Problem
-from warplab.runtime.recording import ArraySpec
+from warplab.course.problems import Problem, floats
 
 
 def _square(n: int) -> Problem:
@@ -10,7 +9,7 @@ def _square(n: int) -> Problem:
         "It is a copy of x. Multiply x[i] by itself.": lambda x: x,
         "It is twice x. Multiply x[i] by itself, and not by 2.": lambda x: 2 * x,
     }
-    x, y = (ArraySpec(name, (n,), "float32") for name in "xy")
+    x, y = (floats(name, n) for name in "xy")
     return Problem([x], y, lambda x: x * x, mistakes=mistakes)
 
 

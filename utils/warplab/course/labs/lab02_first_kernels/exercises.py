@@ -13,7 +13,6 @@ from warplab.course.problems import MANY_BLOCKS, MANY_TILES, Problem, floats
 from warplab.course.value_exercise import ValueExercise
 from warplab.course.verdict import Answer, Exercise, Verdict
 from warplab.hardware import WARP_SIZE
-from warplab.runtime.recording import ArraySpec
 from warplab.runtime.timing.profiling import Profile
 
 _BLOCKS, _THREADS = 4, 64
@@ -56,16 +55,14 @@ def _add(n: int) -> Problem:
 
 
 def _add_to_rows(m: int, n: int) -> Problem:
-    inputs = [ArraySpec("X", (m, n), "float32"), floats("bias", n)]
+    inputs = [floats("X", m, n), floats("bias", n)]
     mistakes = {
         "bias is indexed by the row. It has one number for each column.": lambda x, b: (
             x + b[:, None]
         ),
         "X is read transposed. Are its two indices swapped?": lambda x, b: x.T + b,
     }
-    return Problem(
-        inputs, ArraySpec("Y", (m, n), "float32"), np.add, mistakes=mistakes if m == n else {}
-    )
+    return Problem(inputs, floats("Y", m, n), np.add, mistakes=mistakes if m == n else {})
 
 
 def _cube(n: int, blocks: int, threads: int) -> Problem:

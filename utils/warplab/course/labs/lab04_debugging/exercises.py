@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,8 @@ import numpy as np
 from warplab.course.budgets import Budget, loaded_once
 from warplab.course.feedback.thread_loads import no_thread_reads_more_than
 from warplab.course.kernel_exercise import KernelExercise
-from warplab.course.problems import MANY_BLOCKS, MANY_TILES, TOLERANCE, Formula, Problem
+from warplab.course.problems import MANY_BLOCKS, MANY_TILES, TOLERANCE, Formula, Problem, floats
 from warplab.course.value_exercise import ValueExercise
-from warplab.runtime.recording import ArraySpec
 
 _RUN, _TERMS = 128, 16
 
@@ -31,25 +31,12 @@ _NO_FLOAT64 = Budget(
 )
 
 
-class _Centring(Problem):
-    def errors(
-        self, result: np.ndarray, inputs: Mapping[str, np.ndarray], formula: Formula | None = None
-    ) -> np.ndarray:
-        """The formula subtracts, so the tolerance is relative to the inputs' spread, which is 1."""
-        off = np.abs(result - self.evaluate(formula or self.formula, inputs))
-        return np.nan_to_num(off / TOLERANCE, nan=np.inf)
-
-
-def _of_vector(
-    n: int, formula: Formula, mistakes: Mapping[str, Formula], kind: type[Problem] = Problem
-) -> Problem:
-    return kind(
-        [ArraySpec("x", (n,), "float32")], ArraySpec("y", (n,), "float32"), formula, n, (), mistakes
-    )
+def _of_vector(n: int, formula: Formula, mistakes: Mapping[str, Formula]) -> Problem:
+    return Problem([floats("x", n)], floats("y", n), formula, n, (), mistakes)
 
 
 def _of_image(shape: tuple[int, int], formula: Formula, mistakes: Mapping[str, Formula]) -> Problem:
-    image, out = (ArraySpec(name, shape, "float32") for name in ("image", "out"))
+    image, out = (floats(name, *shape) for name in ("image", "out"))
     return Problem([image], out, formula, mistakes=mistakes)
 
 
@@ -99,7 +86,9 @@ def _centre(n: int) -> Problem:
             lambda x: less_sum_of(x, 2)
         )
     }
-    return _of_vector(n, lambda x: less_sum_of(x, 1), mistakes, _Centring)
+    # The formula subtracts, so the tolerance is relative to the inputs' spread, which is 1.
+    problem = _of_vector(n, lambda x: less_sum_of(x, 1), mistakes)
+    return replace(problem, tolerance=lambda expected, _: np.full_like(expected, TOLERANCE))
 
 
 def _series(x: np.ndarray) -> np.ndarray:

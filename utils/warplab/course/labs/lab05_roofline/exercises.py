@@ -2,17 +2,15 @@
 
 import numpy as np
 
-from warplab.course.budgets import Budget
+from warplab.course.budgets import bytes_moved
 from warplab.course.feedback.thread_loads import no_thread_reads_more_than
 from warplab.course.kernel_exercise import KernelExercise
 from warplab.course.problems import MANY_BLOCKS, TOO_LONG_TO_RUN, Formula, Problem, floats
 from warplab.course.value_exercise import ValueExercise
 
-_FEW_BYTES = Budget(
+_FEW_BYTES = bytes_moved(
     "Bytes read and written for each element",
-    lambda counters, n: (counters["global_load_bytes"] + counters["global_store_bytes"]) / n,
     16,
-    False,
     "Three reads and one write are enough. Use one kernel, with variables for the rest.",
 )
 # A thread for each column reads 2,048: a column of 1,024, and x.

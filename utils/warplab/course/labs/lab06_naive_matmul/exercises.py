@@ -3,29 +3,26 @@
 import numpy as np
 
 from warplab.course.kernel_exercise import KernelExercise
-from warplab.course.problems import MANY_TILES, TOO_LONG_TO_RUN, Problem, any_shape_matmuls
+from warplab.course.problems import MANY_TILES, TOO_LONG_TO_RUN, Problem, any_shape_matmuls, floats
 from warplab.course.value_exercise import ValueExercise
-from warplab.runtime.recording import ArraySpec
 
 
 def _outer(m: int, n: int) -> Problem:
-    inputs = [ArraySpec("a", (m,), "float32"), ArraySpec("b", (n,), "float32")]
+    inputs = [floats("a", m), floats("b", n)]
     swapped = {
         "It is transposed. a goes with the rows, b with the columns.": lambda a, b: np.outer(b, a)
     }
-    return Problem(
-        inputs, ArraySpec("C", (m, n), "float32"), np.outer, mistakes=swapped if m == n else {}
-    )
+    return Problem(inputs, floats("C", m, n), np.outer, mistakes=swapped if m == n else {})
 
 
 def _matvec(m: int, k: int) -> Problem:
-    inputs = [ArraySpec("A", (m, k), "float32"), ArraySpec("x", (k,), "float32")]
+    inputs = [floats("A", m, k), floats("x", k)]
     mistakes = {
         "Only the last term counts. Is it = where += is meant?": lambda a, x: a[:, -1] * x[-1]
     }
     if m == k:
         mistakes["It is A.T @ x. Are the indices of A swapped?"] = lambda a, x: a.T @ x
-    return Problem(inputs, ArraySpec("y", (m,), "float32"), np.matmul, mistakes=mistakes)
+    return Problem(inputs, floats("y", m), np.matmul, mistakes=mistakes)
 
 
 EXERCISES: list[KernelExercise | ValueExercise] = [

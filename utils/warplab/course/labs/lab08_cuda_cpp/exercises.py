@@ -10,23 +10,23 @@ from warplab.course.problems import (
     TOO_LONG_TO_RUN,
     Problem,
     any_shape_matmuls,
+    floats,
 )
 from warplab.course.value_exercise import ValueExercise
-from warplab.runtime.recording import ArraySpec
 
 
 def _scale(n: int, factor: float) -> Problem:
-    x, y = ArraySpec("x", (n,), "float32"), ArraySpec("y", (n,), "float32")
+    x, y = floats("x", n), floats("y", n)
     mistakes = {"The factor loses its fraction. Is it declared int?": lambda x, f: x * int(f)}
     return Problem([x], y, np.multiply, scalars=(factor,), mistakes=mistakes)
 
 
 def _add_row(rows: int, columns: int) -> Problem:
-    inputs = [ArraySpec("X", (rows, columns), "float32"), ArraySpec("bias", (columns,), "float32")]
+    inputs = [floats("X", rows, columns), floats("bias", columns)]
     mistakes = {
         "The bias is indexed by the row, and should be by the column.": lambda x, b: x + b[:, None]
     }
-    output = ArraySpec("Y", (rows, columns), "float32")
+    output = floats("Y", rows, columns)
     return Problem(inputs, output, np.add, mistakes=mistakes if rows == columns else {})
 
 

@@ -7,9 +7,8 @@ import numpy as np
 
 from warplab.course.budgets import COALESCED_LOADS, FEW_GLOBAL_LOADS, THROUGH_SHARED_MEMORY
 from warplab.course.kernel_exercise import KernelExercise
-from warplab.course.problems import Problem, any_shape_matmuls, matmul
+from warplab.course.problems import Problem, any_shape_matmuls, floats, matmul
 from warplab.course.value_exercise import ValueExercise
-from warplab.runtime.recording import ArraySpec
 
 _TILE = 16
 _TILED = [FEW_GLOBAL_LOADS, THROUGH_SHARED_MEMORY]
@@ -17,8 +16,8 @@ _TILED = [FEW_GLOBAL_LOADS, THROUGH_SHARED_MEMORY]
 
 def _reverse(n: int) -> Problem:
     return Problem(
-        [ArraySpec("x", (n,), "float32")],
-        ArraySpec("y", (n,), "float32"),
+        [floats("x", n)],
+        floats("y", n),
         lambda x: x.reshape(-1, 256)[:, ::-1].ravel(),
         mistakes={"It is a plain copy. Is the index reversed twice, or not at all?": lambda x: x},
     )

@@ -2,19 +2,18 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
 
 import numpy as np
 
 from warplab.course.budgets import COALESCED, THROUGH_SHARED_MEMORY, Requirement
 from warplab.course.kernel_exercise import KernelExercise
 from warplab.course.labs.shared.tile_budgets import few_conflicts, wide
+from warplab.course.labs.shared.transposes import transpose
 from warplab.course.placement_exercise import PlacementExercise, Places
-from warplab.course.problems import MANY_TILES, Problem
+from warplab.course.problems import MANY_TILES, Problem, floats
 from warplab.course.value_exercise import ValueExercise
 from warplab.course.verdict import Exercise
 from warplab.emulator.counters.coalescing import BANKS
-from warplab.runtime.recording import ArraySpec
 from warplab.runtime.timing.profiling import Profile
 
 _ROWS = 32
@@ -22,31 +21,10 @@ _PIECES_IN_A_PHASE = 8
 _ROW_LENGTHS = (8, 4, 2)
 
 
-def _shuffled(x: np.ndarray) -> np.ndarray:
-    rows, columns = np.indices(x.shape)
-    return np.asarray(x[rows, columns ^ rows % _ROWS])
-
-
-def transpose(rows: int, columns: int) -> Problem:
-    mistakes: dict[str, Callable[..., np.ndarray]] = {}
-    if rows == columns:
-        mistakes["It is a plain copy. Are row and column swapped twice, or not at all?"] = np.copy
-    if rows % BANKS == columns % BANKS == 0:
-        advice = "Do the writer and the reader both use the swizzle?"
-        mistakes[f"The rows of X are still shuffled. {advice}"] = lambda x: _shuffled(x).T
-        mistakes[f"The rows of Y are still shuffled. {advice}"] = lambda x: _shuffled(x.T)
-    return Problem(
-        [ArraySpec("X", (rows, columns), "float32")],
-        ArraySpec("Y", (columns, rows), "float32"),
-        np.transpose,
-        mistakes=mistakes,
-    )
-
-
 def _row_sums(rows: int) -> Problem:
     return Problem(
-        [ArraySpec("X", (rows, 32), "float32")],
-        ArraySpec("y", (rows,), "float32"),
+        [floats("X", rows, 32)],
+        floats("y", rows),
         lambda x: x.sum(axis=1),
         mistakes={
             "Only the first float of each piece is added. A float4 has x, y, z and w.": (

@@ -9,26 +9,18 @@ from warplab.course.budgets import (
     COALESCED_LOADS,
     FEW_GLOBAL_LOADS,
     THROUGH_SHARED_MEMORY,
-    Budget,
 )
 from warplab.course.kernel_exercise import KernelExercise
-from warplab.course.labs.shared.tile_budgets import few_conflicts, in_registers, per_multiply_add
-from warplab.course.problems import MANY_TILES, Problem, any_shape_matmuls, matmul
+from warplab.course.labs.shared.tile_budgets import (
+    FEW_SHARED_LOADS,
+    REUSE,
+    few_conflicts,
+    in_registers,
+)
+from warplab.course.problems import MANY_TILES, Problem, any_shape_matmuls, floats, matmul
 from warplab.course.value_exercise import ValueExercise
 from warplab.course.verdict import Exercise
-from warplab.runtime.recording import ArraySpec
 
-# One output for each thread gives 2. A patch of 4 × 1 gives 1.25, and one of 2 × 2 gives 1.
-_MOST_LOADS = 1.3
-_REUSE = "Load a column of A and a row of B into registers, and multiply every pair."
-
-FEW_SHARED_LOADS = Budget(
-    "Floats read from shared memory per multiply-add",
-    per_multiply_add(lambda counters: counters["shared_load_bytes"] / 4),
-    _MOST_LOADS,
-    False,
-    f"Give each thread a patch of C. {_REUSE}",
-)
 _IN_REGISTERS = in_registers(
     "An array stays in registers only if it is small, and every loop that indexes it is unrolled."
 )
@@ -38,8 +30,8 @@ _NO_CONFLICTS = few_conflicts("Neighbouring lanes should read neighbouring colum
 
 def _with_zeros(rows: int, columns: int, below: int, beside: int) -> Problem:
     return Problem(
-        [ArraySpec("X", (rows, columns), "float32")],
-        ArraySpec("Y", (rows + below, columns + beside), "float32"),
+        [floats("X", rows, columns)],
+        floats("Y", rows + below, columns + beside),
         lambda x: np.pad(x, ((0, below), (0, beside))),
     )
 
@@ -65,7 +57,7 @@ EXERCISES: list[Exercise] = [
             matmul(136, 8, 5),
             matmul(*MANY_TILES, 1),
         ],
-        [replace(FEW_GLOBAL_LOADS, limit=_MOST_LOADS, advice=_REUSE), _IN_REGISTERS],
+        [replace(FEW_GLOBAL_LOADS, limit=FEW_SHARED_LOADS.limit, advice=REUSE), _IN_REGISTERS],
     ),
     KernelExercise(
         "registers.copy_tile",

@@ -14,29 +14,35 @@ from warplab.course.budgets import (
     Requirement,
 )
 from warplab.course.kernel_exercise import KernelExercise
-from warplab.course.labs.lab10_bank_conflicts.exercises import transpose
-from warplab.course.labs.lab11_register_tiling.exercises import FEW_SHARED_LOADS
 from warplab.course.labs.shared.tile_budgets import (
+    FEW_SHARED_LOADS,
     WIDE_BYTES,
     few_conflicts,
     in_registers,
     per_multiply_add,
     wide,
 )
+from warplab.course.labs.shared.transposes import transpose
 from warplab.course.placement_exercise import PlacementExercise, Places
-from warplab.course.problems import MANY_BLOCKS, MANY_TILES, TOO_LONG_TO_RUN, Problem, matmul
+from warplab.course.problems import (
+    MANY_BLOCKS,
+    MANY_TILES,
+    TOO_LONG_TO_RUN,
+    Problem,
+    floats,
+    matmul,
+)
 from warplab.course.value_exercise import ValueExercise
 from warplab.course.verdict import Exercise
 from warplab.emulator.counters.coalescing import lanes_per_phase
 from warplab.hardware import WARP_SIZE
-from warplab.runtime.recording import ArraySpec
 from warplab.runtime.timing.profiling import Profile
 
 _DOWN, _ACROSS = 4, 8
 
 
 def _doubled(n: int) -> Problem:
-    x, y = (ArraySpec(name, (n,), "float32") for name in "xy")
+    x, y = (floats(name, n) for name in "xy")
     return Problem([x], y, lambda x: 2 * x, mistakes={"It is a plain copy.": lambda x: x})
 
 

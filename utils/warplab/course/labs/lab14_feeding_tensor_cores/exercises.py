@@ -15,7 +15,8 @@ from warplab.course.labs.shared.feeding_budgets import (
     RAGGED_HALF_MATMULS,
     TENSOR_OPCODES,
 )
-from warplab.course.problems import Problem, matmul
+from warplab.course.labs.shared.machine_code import issued
+from warplab.course.problems import Problem, floats, matmul
 from warplab.course.value_exercise import ValueExercise
 from warplab.course.verdict import Exercise
 from warplab.runtime.recording import ArraySpec
@@ -59,7 +60,7 @@ _ONE_MMA = matmul(16, 8, 8, "float16").with_mistakes(
 )
 _ONE_LDMATRIX = Problem(
     [ArraySpec("X", (16, 16), "float16")],
-    ArraySpec("held", (32, 8), "float32"),
+    floats("held", 32, 8),
     lambda x: _registers(x, _DOWN_FIRST),
     mistakes={
         "Registers 1 and 2 are swapped. Lanes 8 to 15 should point at the bottom left quarter.": (
@@ -114,7 +115,7 @@ _FETCHED_AHEAD = _SQUARE.with_mistakes(
     }
 )
 _WITH_LDMATRIX = Requirement(
-    lambda profile: any(launch.work.opcodes.get("LDSM") for launch in profile.launches),
+    lambda profile: issued(profile, "LDSM") > 0,
     "It loads with ldmatrix.",
     "It runs no ldmatrix. Load the fragments from shared memory with that.",
 )

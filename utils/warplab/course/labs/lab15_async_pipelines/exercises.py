@@ -14,18 +14,18 @@ from warplab.course.labs.shared.feeding_budgets import (
     RAGGED_HALF_MATMULS,
     TENSOR_OPCODES,
 )
+from warplab.course.labs.shared.machine_code import executions
 from warplab.course.labs.shared.main_loop import main_loop
-from warplab.course.problems import Problem
+from warplab.course.problems import Problem, floats
 from warplab.course.value_exercise import ValueExercise
 from warplab.course.verdict import Exercise
-from warplab.runtime.recording import ArraySpec
 from warplab.runtime.timing.profiling import Profile
 
 RUN = 1024
 
 
 def _reversed_runs(length: int) -> Problem:
-    x, y = (ArraySpec(name, (length,), "float32") for name in "xy")
+    x, y = (floats(name, length) for name in "xy")
     return Problem([x], y, lambda values: values.reshape(-1, RUN)[:, ::-1].ravel())
 
 
@@ -41,8 +41,9 @@ def _with_stale_tail(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def _copies_asynchronously(profile: Profile) -> bool:
     def bytes_by(opcode: str) -> float:
-        executions = (each for launch in profile.launches for each in launch.work.executions)
-        return sum(sass.access_bytes * count for sass, count in executions if sass.opcode == opcode)
+        return sum(
+            sass.access_bytes * n for sass, n in executions(profile) if sass.opcode == opcode
+        )
 
     return bytes_by("LDGSTS") > 9 * bytes_by("LDG")
 

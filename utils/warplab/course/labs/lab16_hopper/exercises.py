@@ -11,14 +11,11 @@ import numpy as np
 
 from warplab.course.budgets import ON_TENSOR_CORES, Requirement, flops_per_byte
 from warplab.course.kernel_exercise import KernelExercise
-from warplab.course.problems import MANY_TILES, Formula, Problem, matmul
+from warplab.course.labs.shared.machine_code import issued
+from warplab.course.problems import MANY_TILES, Formula, Problem, floats, matmul
 from warplab.course.trial_exercise import Trial, TrialExercise
 from warplab.course.value_exercise import ValueExercise
-from warplab.course.verdict import (
-    Answer,
-    Exercise,
-    not_an_int,
-)
+from warplab.course.verdict import Answer, Exercise, not_an_int
 from warplab.errors import BarrierError, KernelError
 from warplab.hardware import WARP_SIZE
 from warplab.runtime.backend import current
@@ -33,10 +30,6 @@ MAX_BLOCK_BARRIERS = 4
 """For each warp, on a problem of more steps than that."""
 
 
-def _issued(profile: Profile, *opcodes: str) -> float:
-    return sum(launch.work.opcodes[opcode] for launch in profile.launches for opcode in opcodes)
-
-
 def _warps(profile: Profile) -> int:
     return sum(
         math.prod(launch.grid) * math.ceil(math.prod(launch.block) / WARP_SIZE)
@@ -45,30 +38,30 @@ def _warps(profile: Profile) -> int:
 
 
 _BY_TMA = Requirement(
-    lambda profile: _issued(profile, "UTMALDG") > 0 and not _issued(profile, "LDG", "LDGSTS"),
+    lambda profile: issued(profile, "UTMALDG") > 0 and not issued(profile, "LDG", "LDGSTS"),
     "TMA does all the loading.",
     "Threads still load from global memory. Fetch the input through a tensor map alone.",
 )
 _BY_WGMMA = Requirement(
-    lambda profile: _issued(profile, "HGMMA") > 0 and not _issued(profile, "HMMA"),
+    lambda profile: issued(profile, "HGMMA") > 0 and not issued(profile, "HMMA"),
     "wgmma does the multiplying.",
     "Multiply with wgmma, straight from shared memory.",
 )
 _BY_MBARRIERS = Requirement(
-    lambda profile: _issued(profile, "BAR") <= MAX_BLOCK_BARRIERS * _warps(profile),
+    lambda profile: issued(profile, "BAR") <= MAX_BLOCK_BARRIERS * _warps(profile),
     "The steps need no __syncthreads().",
     "The warps still stop for each other in every step. Let the consumers give a stage back"
     " through its `empty` barrier, and take __syncthreads() out of the loop.",
 )
 # The emulator reports neither of the next two faults, so they are counted instead.
 _NO_SPARE_COPIES = Requirement(
-    lambda profile: round(_issued(profile, "UTMALDG")) <= SUMS_BOXES,
+    lambda profile: round(issued(profile, "UTMALDG")) <= SUMS_BOXES,
     "No box is copied in vain.",
     "More boxes are copied than X has. Start none past the last step: it could land after the"
     " block has ended, in shared memory that is no longer its own.",
 )
 _FENCED = Requirement(
-    lambda profile: _issued(profile, "FENCE") >= SUMS_BOXES,
+    lambda profile: issued(profile, "FENCE") >= SUMS_BOXES,
     "The steps have a proxy fence.",
     "On a GPU, a refill could overtake the last reads of its stage. Let each consumer call"
     " proxy_fence() before it arrives at `empty`.",
@@ -94,7 +87,7 @@ def _one_box(shape: tuple[int, int], top: int, left: int) -> Problem:
     }
     return Problem(
         [ArraySpec("X", shape, "float16")],
-        ArraySpec("Y", BOX, "float32"),
+        floats("Y", *BOX),
         _box_at,
         scalars=(top, left),
         mistakes=mistakes,
@@ -117,9 +110,7 @@ def _column_sums(rows: int, columns: int) -> Problem:
     whole = rows // BOX[0] * BOX[0]
     mistakes = {"The last, partial box is missing from the sums.": lambda x: x[:whole].sum(axis=0)}
     inputs, sums = [ArraySpec("X", (rows, columns), "float16")], (columns,)
-    return Problem(
-        inputs, ArraySpec("sums", sums, "float32"), lambda x: x.sum(axis=0), mistakes=mistakes
-    )
+    return Problem(inputs, floats("sums", *sums), lambda x: x.sum(axis=0), mistakes=mistakes)
 
 
 # Three laps and more of a ring of four, less than one, and ragged in both directions.

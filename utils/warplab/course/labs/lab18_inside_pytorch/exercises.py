@@ -6,18 +6,12 @@ from typing import Any
 
 from warplab.course.goal import Goal
 from warplab.course.labs.lab18_inside_pytorch.traffic_exercise import TrafficExercise
+from warplab.course.labs.shared.tensors import random_tensors
 from warplab.course.trial_exercise import Near, Trial, TrialExercise
 from warplab.course.value_exercise import ValueExercise
 from warplab.course.verdict import Exercise
 
 _NORMS = ("norm_1", "norm_2")
-
-
-def _random(seed: int, *shapes: tuple[int, ...]) -> list[Any]:
-    import torch
-
-    generator = torch.Generator().manual_seed(seed)
-    return [torch.randn(shape, generator=generator) for shape in shapes]
 
 
 @dataclass(frozen=True)
@@ -35,7 +29,9 @@ def _gradient_trials() -> Iterator[Trial]:
     import torch
 
     for tokens, inputs, outputs in [(5, 3, 7), (4, 4, 4), (1, 6, 2), (6, 5, 3)]:
-        x, weight, dy = _random(tokens, (tokens, inputs), (outputs, inputs), (tokens, outputs))
+        x, weight, dy = random_tensors(
+            tokens, (tokens, inputs), (outputs, inputs), (tokens, outputs)
+        )
         with torch.enable_grad():
             leaves = [x.clone().requires_grad_(), weight.clone().requires_grad_()]
             dx, dweight = torch.autograd.grad(leaves[0] @ leaves[1].T, leaves, dy)
@@ -55,7 +51,7 @@ def _attend_trials() -> Iterator[Trial]:
     from torch.nn.functional import scaled_dot_product_attention
 
     for tokens, size in [(7, 16), (9, 4), (1, 8), (5, 12)]:
-        query, keys, values = _random(size, (size,), (tokens, size), (tokens, size))
+        query, keys, values = random_tensors(size, (size,), (tokens, size), (tokens, size))
         scores = keys @ query
         root = "the square root of the query's size"
         mistakes = {
@@ -135,11 +131,11 @@ def _block(
 def _block_trials() -> Iterator[Trial]:
     for batch, length, width, heads in [(2, 128, 32, 4), (3, 5, 12, 2)]:
         sides = {"qkv": (3, 1), "out": (1, 1), "up": (4, 1), "down": (1, 4)}
-        w = {name: _random(seed, (width,), (width,)) for seed, name in enumerate(_NORMS)}
+        w = {name: random_tensors(seed, (width,), (width,)) for seed, name in enumerate(_NORMS)}
         for seed, (name, (rows, columns)) in enumerate(sides.items(), len(w)):
-            weight, bias = _random(seed, (rows * width, columns * width), (rows * width,))
+            weight, bias = random_tensors(seed, (rows * width, columns * width), (rows * width,))
             w[name] = [weight / (columns * width) ** 0.5, bias]
-        (x,) = _random(length, (batch, length, width))
+        (x,) = random_tensors(length, (batch, length, width))
         mistakes = {
             "Tokens are looking at later ones. Pass is_causal=True.": (
                 _block(x, w, heads, is_causal=False)

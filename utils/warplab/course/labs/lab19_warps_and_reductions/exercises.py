@@ -5,14 +5,13 @@ import numpy as np
 from warplab.course.budgets import COALESCED, COALESCED_LOADS, Budget, Requirement
 from warplab.course.goal import Goal
 from warplab.course.kernel_exercise import KernelExercise
+from warplab.course.labs.shared.machine_code import issued
 from warplab.course.labs.shared.tile_budgets import few_conflicts, wide
-from warplab.course.problems import TOLERANCE, Formula, Problem
+from warplab.course.problems import TOLERANCE, Formula, Problem, floats
 from warplab.course.value_exercise import ValueExercise
 from warplab.course.verdict import Exercise
 from warplab.course.verification import LargeProblem, verifying
 from warplab.hardware import WARP_SIZE
-from warplab.runtime.recording import ArraySpec
-from warplab.runtime.timing.profiling import Profile
 
 _BLOCK = 256
 _WARPS = 5
@@ -78,8 +77,8 @@ def _total(n: int) -> Problem:
         ),
     }
     return Problem(
-        [ArraySpec("x", (n,), "float32")],
-        ArraySpec("total", (1,), "float32"),
+        [floats("x", n)],
+        floats("total", 1),
         adding(everything),
         n,
         mistakes=mistakes,
@@ -93,8 +92,8 @@ def _timed_sum(x: tuple[int], total: tuple[int]) -> LargeProblem:
     """Small whole numbers add up exactly in any order, so no lost term can pass for rounding."""
     return LargeProblem(
         Problem(
-            [ArraySpec("x", x, "float32")],
-            ArraySpec("total", (1,), "float32"),
+            [floats("x", *x)],
+            floats("total", 1),
             lambda values: values.sum(keepdims=True),
             tolerance=lambda expected, _: np.zeros_like(expected),
             draws={"x": lambda random, shape: random.choice((-3, -2, -1, 1, 2, 3), shape)},
@@ -114,8 +113,8 @@ def _shuffled_down(x: np.ndarray) -> np.ndarray:
 
 
 _WARP_SUMS = Problem(
-    [ArraySpec("X", (_WARPS, WARP_SIZE), "float32")],
-    ArraySpec("Y", (_WARPS, WARP_SIZE), "float32"),
+    [floats("X", _WARPS, WARP_SIZE)],
+    floats("Y", _WARPS, WARP_SIZE),
     _sums_of_lanes(WARP_SIZE),
     mistakes={
         "Each lane has the sum of its half of the warp. A gap of 16 is missing.": (
@@ -148,8 +147,8 @@ def _below_own_lanes_max(x: np.ndarray) -> np.ndarray:
 
 def _below_max(rows: int, columns: int) -> Problem:
     return Problem(
-        [ArraySpec("X", (rows, columns), "float32")],
-        ArraySpec("Y", (rows, columns), "float32"),
+        [floats("X", rows, columns)],
+        floats("Y", rows, columns),
         lambda x: x - x.max(axis=1, keepdims=True),
         mistakes={
             "Rows that are all negative are left as they were. Start from -INFINITY, not 0.": (
@@ -174,18 +173,14 @@ def _per_block(counter: str, what: str, limit: float, advice: str) -> Budget:
     )
 
 
-def _shuffles(profile: Profile) -> float:
-    return sum(launch.work.opcodes.get("SHFL", 0) for launch in profile.launches)
-
-
 _SHUFFLES = Requirement(
-    lambda profile: _shuffles(profile) > 0,
+    lambda profile: issued(profile, "SHFL") > 0,
     "The lanes pass their values by shuffles.",
     "No shuffle is used. Let the lanes of a warp combine their values with __shfl_xor_sync.",
 )
 # A butterfly takes 5, and a tree whose root is then handed round takes 6.
 _FEW_SHUFFLES = Requirement(
-    lambda profile: _shuffles(profile) <= 6 * _WARPS,
+    lambda profile: issued(profile, "SHFL") <= 6 * _WARPS,
     "A warp makes at most 6 shuffles.",
     "A warp makes more than 6 shuffles. Offer the sum so far, which takes only 5 steps.",
 )

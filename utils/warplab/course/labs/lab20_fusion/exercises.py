@@ -1,36 +1,21 @@
 """Lab 20."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from warplab.course.budgets import COALESCED, Budget, Requirement
+from warplab.course.budgets import COALESCED, Budget, Requirement, bytes_moved
 from warplab.course.goal import Goal
 from warplab.course.kernel_exercise import KernelExercise
 from warplab.course.labs.lab20_fusion.operator_exercise import OperatorExercise
-from warplab.course.labs.shared.activations import gelu, softmax
-from warplab.course.problems import MANY_TILES, Draw, Formula, Problem, floats
+from warplab.course.labs.shared.activations import gelu, softmax, softmax_problem
+from warplab.course.problems import MANY_TILES, Draw, Formula, Problem, floats, normal
 from warplab.course.value_exercise import ValueExercise
 from warplab.course.verdict import Exercise
 from warplab.course.verification import LargeProblem, verifying
 
 _PADDED = 1024
 """The length of a row in the lab's registers, whatever its length in memory."""
-
-
-@dataclass(frozen=True)
-class _Awkward(Problem):
-    """A problem whose values are the difficulty, and which says so when it fails."""
-
-    difficulty: str = ""
-
-    def __str__(self) -> str:
-        return f"{super().__str__()}, {self.difficulty}" if self.difficulty else super().__str__()
-
-
-def _normal(mean: float, spread: float = 1) -> Draw:
-    return lambda random, shape: random.normal(mean, spread, shape)
 
 
 def _linear_gelu(m: int, n: int, k: int) -> Problem:
@@ -82,18 +67,8 @@ def _softmax_problem(rows: int, columns: int, draw: Draw, difficulty: str = "") 
         "Each lane subtracts its own maximum. They must agree: take the warp_max.": (
             lambda x: _softmax_by_lane(x, False, True)
         ),
-        "The row is not divided by its sum.": lambda x: np.exp(x - x.max(1, keepdims=True)),
     }
-    return _Awkward(
-        [floats("X", rows, columns)],
-        floats("Y", rows, columns),
-        softmax,
-        rows * columns,
-        mistakes=mistakes,
-        tolerance=lambda expected, x: 1e-4 * expected + 1e-12,
-        draws={"X": draw},
-        difficulty=difficulty,
-    )
+    return softmax_problem(rows, columns, mistakes, draw, difficulty)
 
 
 @verifying
@@ -129,7 +104,7 @@ def _layer_norm_problem(
         "The scale and the shift are missing.": lambda x, scale, shift: _normalised(x),
         "The shift is missing.": lambda x, scale, shift: _normalised(x) * scale,
     }
-    return _Awkward(
+    return Problem(
         [floats("X", rows, columns), floats("scale", columns), floats("shift", columns)],
         floats("Y", rows, columns),
         with_weights(),
@@ -167,11 +142,7 @@ def _softmax_gradient_problem(rows: int, columns: int) -> Problem:
     )
 
 
-def _bytes_per_element(limit: float, advice: str) -> Budget:
-    def measure(counters: Mapping[str, int], elements: int) -> float:
-        return (counters["global_load_bytes"] + counters["global_store_bytes"]) / elements
-
-    return Budget("Bytes read and written per element", measure, limit, False, advice)
+_bytes_per_element = partial(bytes_moved, "Bytes read and written per element")
 
 
 _ONE_KERNEL = Requirement(
@@ -223,18 +194,18 @@ EXERCISES: list[Exercise] = [
     KernelExercise(
         "fusion.softmax",
         [
-            _softmax_problem(6, 1000, _normal(0, 2)),
+            _softmax_problem(6, 1000, normal(0, 2)),
             _softmax_problem(
-                37, 45, _normal(300, 3), "whose values are near 300, where exp alone overflows"
+                37, 45, normal(300, 3), "whose values are near 300, where exp alone overflows"
             ),
             _softmax_problem(
-                3, _PADDED, _normal(-300, 3), "whose values, and so whose maxima, are near -300"
+                3, _PADDED, normal(-300, 3), "whose values, and so whose maxima, are near -300"
             ),
-            _softmax_problem(2, 1, _normal(0)),
+            _softmax_problem(2, 1, normal(0)),
             _softmax_problem(
                 12,
                 999,
-                _normal(0, 100),
+                normal(0, 100),
                 "whose values lie hundreds apart within a row",
             ),
         ],
@@ -244,12 +215,12 @@ EXERCISES: list[Exercise] = [
     KernelExercise(
         "fusion.layer_norm",
         [
-            _layer_norm_problem(6, 768, _normal(1, 2)),
-            _layer_norm_problem(37, 45, _normal(0, 0.003), "where the variance is less than 1e-5"),
+            _layer_norm_problem(6, 768, normal(1, 2)),
+            _layer_norm_problem(37, 45, normal(0, 0.003), "where the variance is less than 1e-5"),
             _layer_norm_problem(
                 5,
                 _PADDED,
-                _normal(1000),
+                normal(1000),
                 "where X is near 1,000, so that the mean must be subtracted before squaring",
                 tolerance=2e-3,
             ),

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from warplab.course.attention_exercise import AttentionExercise
 from warplab.course.budgets import ON_TENSOR_CORES, THROUGH_SHARED_MEMORY, Budget
 from warplab.course.goal import Goal
 from warplab.course.kernel_exercise import KernelExercise
+from warplab.course.labs.lab21_attention.memory_exercise import AttentionExercise
 from warplab.course.labs.lab21_attention.problems import (
     EXTREME,
     FORMULA_MISTAKES,
@@ -20,12 +20,11 @@ from warplab.course.labs.lab21_attention.problems import (
     causal_attention,
     causal_scores,
 )
-from warplab.course.problems import Formula, Problem
+from warplab.course.problems import Formula, Problem, floats
 from warplab.course.trial_exercise import Near, Trial, TrialExercise, as_numbers
 from warplab.course.value_exercise import ValueExercise
 from warplab.course.verdict import Exercise
 from warplab.course.verification import LargeProblem, verifying
-from warplab.runtime.recording import ArraySpec
 
 _STRIP, _TILE = 16, 64
 
@@ -148,8 +147,8 @@ def _masked(top: int, start: int) -> Problem:
         ),
     }
     return Problem(
-        [ArraySpec("S", (_STRIP, _TILE), "float32")],
-        ArraySpec("W", (_STRIP, _TILE), "float32"),
+        [floats("S", _STRIP, _TILE)],
+        floats("W", _STRIP, _TILE),
         _exp_where(np.greater_equal),
         scalars=(top, start),
         mistakes=mistakes,

@@ -1,16 +1,24 @@
 """Lab 22."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from warplab.course.budgets import COALESCED, ON_TENSOR_CORES, Budget
+from warplab.course.budgets import COALESCED, ON_TENSOR_CORES, Budget, loaded_once
 from warplab.course.goal import Goal
 from warplab.course.kernel_exercise import KernelExercise
-from warplab.course.problems import MANY_BLOCKS, MANY_TILES, TOO_LONG_TO_RUN, Formula, Problem
+from warplab.course.problems import (
+    MANY_BLOCKS,
+    MANY_TILES,
+    TOO_LONG_TO_RUN,
+    Formula,
+    Problem,
+    floats,
+)
 from warplab.course.trial_exercise import Near, Trial, TrialExercise, each
 from warplab.course.value_exercise import ValueExercise
 from warplab.course.verdict import Exercise, Verdict
@@ -80,7 +88,7 @@ def _cast(size: int, scale: float) -> Problem:
         "It is divided by the scale, and should be multiplied.": lambda x, s: _to_fp8(x, 1 / s),
         "Scale first, and round once.": lambda x, s: _to_fp8(_to_fp8(x, 1), s),
     }
-    arrays = [ArraySpec("x", (size,), "float32")], ArraySpec("y", (size,), "float8_e4m3fn")
+    arrays = [floats("x", size)], ArraySpec("y", (size,), "float8_e4m3fn")
     return Problem(*arrays, _to_fp8, size, (scale,), mistakes, _exactly)
 
 
@@ -101,8 +109,8 @@ def _amax(size: int, place: int = -1) -> Problem:
         ),
     }
     return Problem(
-        [ArraySpec("x", (size,), "float32")],
-        ArraySpec("amax", (1,), "float32"),
+        [floats("x", size)],
+        floats("amax", 1),
         lambda x, _: abs(x).max(keepdims=True),
         size,
         (4.0,),
@@ -129,8 +137,8 @@ def _fp8_linear(m: int, n: int, k: int) -> Problem:
         "Each matrix has a scale of its own.": lambda x, w, a, b: scaled(x, w, b, a) / a / b,
     }
     return Problem(
-        [ArraySpec("X", (m, k), "float32"), ArraySpec("W", (n, k), "float32")],
-        ArraySpec("Y", (m, n), "float32"),
+        [floats("X", m, k), floats("W", n, k)],
+        floats("Y", m, n),
         lambda x, w, a, b: scaled(x, w, a, b) / a / b,
         m * n * k,
         (2.0**16, 64.0),
@@ -147,7 +155,7 @@ def _timed_linear(x: tuple[int, int], w: tuple[int, int], y: tuple[int, int]) ->
     dtype = np.dtype(_E4M3).name
     problem = Problem(
         [ArraySpec("X", x, dtype), ArraySpec("W", w, dtype)],
-        ArraySpec("Y", y, "float32"),
+        floats("Y", *y),
         lambda x, w: x.astype(np.float32) @ w.astype(np.float32).T,
         tolerance=lambda expected, *_: np.full_like(expected, 0.5),
         draws=dict.fromkeys("XW", lambda random, shape: random.integers(-1, 2, shape)),
@@ -309,12 +317,9 @@ def _checkpoint_trials() -> Iterator[Trial]:
         )
 
 
-_ONE_PASS = Budget(
-    "Times that x is read",
-    lambda counters, size: counters["global_load_bytes"] / 4 / size,
-    1.1,
-    False,
-    "Find the amax in the same loop as the conversion.",
+_ONE_PASS = replace(
+    loaded_once("Find the amax in the same loop as the conversion."),
+    quantity="Times that x is read",
 )
 _FEW_ATOMICS = Budget(
     "Atomic requests per load request",

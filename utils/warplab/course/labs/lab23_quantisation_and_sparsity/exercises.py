@@ -10,7 +10,8 @@ import numpy as np
 from warplab.course.budgets import Budget, Requirement
 from warplab.course.goal import Goal
 from warplab.course.kernel_exercise import KernelExercise
-from warplab.course.problems import TOLERANCE, Formula, Problem
+from warplab.course.labs.shared.machine_code import executions, issued
+from warplab.course.problems import TOLERANCE, Formula, Problem, floats
 from warplab.course.sparse_layouts import pack_places, sparse_product
 from warplab.course.trial_exercise import Near, Trial, TrialExercise, as_numbers
 from warplab.course.value_exercise import ValueExercise
@@ -149,7 +150,7 @@ def _matvec(rows: int, columns: int, bits: int) -> Problem:
             ArraySpec("scales", (rows, columns // GROUP), "float16"),
             ArraySpec("x", (columns,), "float16"),
         ],
-        ArraySpec("y", (rows,), "float32"),
+        floats("y", rows),
         lambda w, s, x: _scaled(whole(w), s, x),
         rows * columns,
         mistakes=mistakes,
@@ -207,7 +208,7 @@ def _sparse(rows: int, columns: int) -> Problem:
             ArraySpec("metadata", (rows, columns // 16), "uint16"),
             ArraySpec("X", (columns // 32, 32, 8), "float16"),
         ],
-        ArraySpec("Y", (rows, 8), "float32"),
+        floats("Y", rows, 8),
         sparse_product,
         rows * columns * 8,
         mistakes={
@@ -240,14 +241,11 @@ def _timed_sparse(w: object, metadata: tuple[int, int], x: object, y: object) ->
 
 
 def _converts_few(profile: Profile) -> bool:
-    opcodes = [launch.work.opcodes for launch in profile.launches]
-    conversions = 32 * sum(each.get("I2F", 0) + each.get("I2FP", 0) for each in opcodes)
-    return conversions <= math.prod(_SHAPES[0]) / 4
+    return 32 * issued(profile, "I2F", "I2FP") <= math.prod(_SHAPES[0]) / 4
 
 
 def _is_sparse(profile: Profile) -> bool:
-    executions = (each for launch in profile.launches for each in launch.work.executions)
-    return any(count and "MMA.SP" in sass.spelling for sass, count in executions)
+    return any(count and "MMA.SP" in sass.spelling for sass, count in executions(profile))
 
 
 _NEVER_EXPANDED = Budget(

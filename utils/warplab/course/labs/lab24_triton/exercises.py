@@ -6,16 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from warplab.course.budgets import COALESCED, ON_TENSOR_CORES, Budget, Requirement, flops_per_byte
+from warplab.course.budgets import (
+    COALESCED,
+    ON_TENSOR_CORES,
+    Budget,
+    Requirement,
+    bytes_moved,
+    flops_per_byte,
+)
 from warplab.course.goal import Goal
 from warplab.course.kernel_exercise import KernelExercise
-from warplab.course.labs.shared.activations import softmax
-from warplab.course.problems import MANY_TILES, Formula, Problem, matmul
+from warplab.course.labs.shared.activations import softmax, softmax_problem
+from warplab.course.problems import MANY_TILES, Formula, Problem, floats, matmul, normal
 from warplab.course.trial_exercise import Trial, TrialExercise
 from warplab.course.value_exercise import ValueExercise
 from warplab.course.verdict import Exercise
 from warplab.course.verification import LargeProblem, large_matmul, verifying
-from warplab.runtime.recording import ArraySpec
 from warplab.runtime.timing.profiling import Profile
 from warplab.triton_bridge.compiling import LANGUAGE
 
@@ -38,33 +44,22 @@ def _bias_relu(m: int, n: int) -> Problem:
         advice = "The bias is picked by the row. It has a value for each column."
         mistakes[advice] = lambda x, b: np.maximum(x + b[:m, None], 0)
     return Problem(
-        [ArraySpec("X", (m, n), "float32"), ArraySpec("bias", (n,), "float32")],
-        ArraySpec("Y", (m, n), "float32"),
+        [floats("X", m, n), floats("bias", n)],
+        floats("Y", m, n),
         lambda x, b: np.maximum(x + b, 0),
         mistakes=mistakes,
     )
 
 
-class _LargeScores(Problem):
-    def __str__(self) -> str:
-        return f"{super().__str__()}, whose exp overflows unless the row's maximum is subtracted"
-
-
 def _softmax_problem(rows: int, n: int, is_large: bool = False) -> Problem:
     masked = (1 << (n - 1).bit_length()) - n
-    return (_LargeScores if is_large else Problem)(
-        [ArraySpec("X", (rows, n), "float32")],
-        ArraySpec("Y", (rows, n), "float32"),
-        softmax,
-        rows * n,
-        mistakes={
-            "The masked places count as scores of 0. Load them with an `other` whose exp is 0.": (
-                lambda x: softmax(x, masked)
-            ),
-            "The row is not divided by its sum.": lambda x: np.exp(x - x.max(1, keepdims=True)),
-        },
-        tolerance=lambda expected, x: 1e-4 * expected + 1e-12,
-        draws={"X": lambda random, shape: random.normal(200 * is_large, 1, shape)},
+    advice = "The masked places count as scores of 0. Load them with an `other` whose exp is 0."
+    return softmax_problem(
+        rows,
+        n,
+        {advice: lambda x: softmax(x, masked)},
+        normal(200 * is_large),
+        "whose exp overflows unless the row's maximum is subtracted" if is_large else "",
     )
 
 
@@ -111,11 +106,9 @@ _IN_TRITON = Requirement(
     "It is written in Triton.",
     "This exercise asks for a @triton.jit kernel.",
 )
-_ONE_PASS = Budget(
+_ONE_PASS = bytes_moved(
     "Bytes moved for each score",
-    lambda counters, n: (counters["global_load_bytes"] + counters["global_store_bytes"]) / n,
     9,
-    False,
     "Load the row once, keep it in a variable, and store only the result.",
 )
 _WITH_DOT = Budget(

@@ -7,8 +7,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from warplab.course.labs.lab27_many_gpus.splitting import random_tensors
 from warplab.course.labs.lab27_many_gpus.worker_exercise import OverBudget, Wrong, on_workers
+from warplab.course.labs.shared.tensors import random_tensors
 from warplab.course.verdict import Answer
 from warplab.errors import WorkerError
 
@@ -76,7 +76,7 @@ def _train(answer: Answer, folder: str, death: str | None = None) -> list[Histor
     import torch.distributed as dist
 
     # A single parameter, since the all-reduces are most of a step's cost.
-    x, y, weight = random_tensors((64, 5), (64, 2), (2, 5))
+    x, y, weight = random_tensors(27, (64, 5), (64, 2), (2, 5))
     model = torch.nn.Linear(5, 2, bias=False, device="meta")
     model.weight = torch.nn.Parameter(weight)
 

@@ -11,17 +11,11 @@ from warplab.course.labs.lab27_many_gpus.worker_exercise import (
     on_workers,
     require,
 )
+from warplab.course.labs.shared.tensors import random_tensors
 from warplab.course.trial_exercise import Near, Trial
 from warplab.course.verdict import Answer
 from warplab.model.pipeline_schedule import Pass, replay
 from warplab.runtime.workers.pool import WorkerRun
-
-
-def random_tensors(*shapes: tuple[int, ...]) -> list[Any]:
-    import torch
-
-    generator = torch.Generator().manual_seed(27)
-    return [torch.randn(shape, generator=generator) for shape in shapes]
 
 
 def small_network(inputs: int, hidden: int, outputs: int, seed: int = 0) -> Any:
@@ -49,7 +43,7 @@ def _busiest(run: WorkerRun) -> float:
 
 
 def data(answer: Answer, workers: int, rows: int) -> str:
-    model, (x, y) = small_network(7, 13, 3), random_tensors((rows, 7), (rows, 3))
+    model, (x, y) = small_network(7, 13, 3), random_tensors(27, (rows, 7), (rows, 3))
 
     def work() -> Any:
         seen = []
@@ -91,7 +85,7 @@ def _data_advice(run: WorkerRun, seen: tuple[int, ...], rows: int) -> str:
 
 def shard_trials() -> Iterator[Trial]:
     for width, hidden, workers in ((3, 8, 2), (5, 12, 4), (4, 11, 3)):
-        up, down = random_tensors((width, hidden), (hidden, width))
+        up, down = random_tensors(27, (width, hidden), (hidden, width))
         description = f"a width of {width}, {hidden} hidden columns and {workers} workers"
         yield Trial(description, (up, down, workers), partial(_assess_shards, up, down, workers))
 
@@ -109,7 +103,7 @@ def _assess_shards(up: Any, down: Any, workers: int, shards: Any) -> str | None:
     sizes = [mine.shape[1] for mine, _ in shards]
     if sum(sizes) != hidden or max(sizes) > -(-hidden // workers):
         return f"The ranks have {sizes} hidden columns. Share all {hidden} out evenly."
-    (x,) = random_tensors((6, width))
+    (x,) = random_tensors(27, (6, width))
     total = sum((x @ mine).relu() @ other for mine, other in shards)
     problem = Near((x @ up).relu() @ down, atol=1e-4, what="The sum of the partial results")(total)
     return problem and f"{problem} Column j of up belongs with row j of down."
@@ -118,7 +112,7 @@ def _assess_shards(up: Any, down: Any, workers: int, shards: Any) -> str | None:
 def tensor(answer: Answer, workers: int, hidden: int) -> str:
     import torch.distributed as dist
 
-    x, target, up, down = random_tensors((9, 5), (9, 5), (5, hidden), (hidden, 5))
+    x, target, up, down = random_tensors(27, (9, 5), (9, 5), (5, hidden), (hidden, 5))
 
     def work() -> Any:
         rank = dist.get_rank()
@@ -156,7 +150,7 @@ def pipeline(answer: Answer, workers: int, sizes: tuple[int, ...]) -> str:
     import torch.distributed as dist
 
     stages = [small_network(6, 9, 6, seed) for seed in range(workers)]
-    x, y = random_tensors((sum(sizes), 6), (sum(sizes), 6))
+    x, y = random_tensors(27, (sum(sizes), 6), (sum(sizes), 6))
 
     def work() -> Any:
         stage = stages[dist.get_rank()]

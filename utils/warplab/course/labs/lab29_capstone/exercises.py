@@ -209,7 +209,7 @@ def _attention(heads: int, length: int, size: float = 1) -> Problem:
     }
     width = HEAD_SIZE * heads
     return Problem(
-        [ArraySpec("cache", (length + 3, 3 * width), "float32")],
+        [floats("cache", length + 3, 3 * width)],
         floats("y", width),
         _attend,
         2 * length * width,

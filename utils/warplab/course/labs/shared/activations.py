@@ -1,6 +1,10 @@
 """Softmax and GELU in NumPy, for the checks of several labs."""
 
+from collections.abc import Mapping
+
 import numpy as np
+
+from warplab.course.problems import Draw, Formula, Problem, floats
 
 
 def softmax(x: np.ndarray, zeros: int = 0) -> np.ndarray:
@@ -8,6 +12,22 @@ def softmax(x: np.ndarray, zeros: int = 0) -> np.ndarray:
     padded = np.pad(x, [(0, 0), (0, zeros)])
     powers = np.exp(padded - padded.max(1, keepdims=True))
     return np.asarray(powers / powers.sum(1, keepdims=True))[:, : x.shape[1]]
+
+
+def softmax_problem(
+    rows: int, columns: int, mistakes: Mapping[str, Formula], draw: Draw, difficulty: str
+) -> Problem:
+    undivided = {"The row is not divided by its sum.": lambda x: np.exp(x - x.max(1)[:, None])}
+    return Problem(
+        [floats("X", rows, columns)],
+        floats("Y", rows, columns),
+        softmax,
+        rows * columns,
+        mistakes={**mistakes, **undivided},
+        tolerance=lambda expected, x: 1e-4 * expected + 1e-12,
+        draws={"X": draw},
+        difficulty=difficulty,
+    )
 
 
 def gelu(x: np.ndarray) -> np.ndarray:

@@ -18,8 +18,18 @@ def per_multiply_add(amount: Callable[[Counters], float]) -> Callable[[Counters,
     return measure
 
 
-def few_conflicts(advice: str) -> Budget:
+REUSE = "Load a column of A and a row of B into registers, and multiply every pair."
+# One output for each thread gives 2. A patch of 4 × 1 gives 1.25, and one of 2 × 2 gives 1.
+FEW_SHARED_LOADS = Budget(
+    "Floats read from shared memory per multiply-add",
+    per_multiply_add(lambda counters: counters["shared_load_bytes"] / 4),
+    1.3,
+    False,
+    f"Give each thread a patch of C. {REUSE}",
+)
 
+
+def few_conflicts(advice: str) -> Budget:
     return Budget("Bank conflicts per shared request", conflicts_per_request, 0.1, False, advice)
 
 
