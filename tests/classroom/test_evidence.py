@@ -58,6 +58,19 @@ def graded(folder, *cells, exercises=(SECTORS,), lab="07", gpu="T4"):
     return dict(score(folder, assigned))
 
 
+@pytest.mark.parametrize("kind", [OSError, wl.MachineError])
+@pytest.mark.parametrize(
+    "place", ["classroom.evidence.launches.rebuild", "course.kernel_exercise.Replay"]
+)
+def test_a_full_disk_while_scoring_is_no_verdict(tmp_path, monkeypatch, place, kind):
+    def full(*_):
+        raise kind("No space left on device")
+
+    monkeypatch.setattr(f"warplab.{place}", full)
+    with pytest.raises(OSError, match="No space left"):
+        graded(tmp_path, CPP, f'wl.check("{DOUBLE}", double)', exercises=(DOUBLE,))
+
+
 def test_every_exercise_of_the_ladder_is_gradable_and_the_others_say_why():
     refused = {
         name: why for name, each in COURSE.exercises.items() if (why := why_not_gradable(each))

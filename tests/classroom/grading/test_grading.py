@@ -8,9 +8,11 @@ from pathlib import Path
 import pytest
 
 from warplab.classroom import job
+from warplab.classroom.assignment import whole_labs
 from warplab.classroom.grading.executors import Job, run_on_cluster
 from warplab.classroom.job import GraderError, grade_one
 from warplab.classroom.records import Limits, Notebook, Submission
+from warplab.classroom.reports.grades import Grade
 from warplab.classroom.sandbox.bubblewrap import find_isolation
 from warplab.classroom.sandbox.scratch import Ending, Sandbox
 from warplab.classroom.student_assignment import StudentAssignment
@@ -162,6 +164,32 @@ def test_an_answer_that_brings_the_scorer_down_costs_only_itself(monkeypatch):
     result = grade_one(handed_in(), ASSIGNED, Limits())
     assert [mark.score for mark in result.marks.values()] == [0, 1]
     assert result.reason.startswith("Scoring coalescing.sectors used more than")
+
+
+def test_a_full_disk_in_scoring_gives_no_mark_and_is_left_to_the_teacher(monkeypatch):
+    def score(names, report):
+        if "coalescing.sectors" not in names:
+            return pass_all(names, report)
+        report.write_text("[]\n")
+        return Ending(None, job.job_steps.MACHINE_ERROR, "No space left on device.")
+
+    play_steps(monkeypatch, Ending(None, 0, ""), score)
+    result = grade_one(handed_in(), ASSIGNED, Limits())
+    assert (result.outcome, list(result.marks)) == ("machine error", ["coalescing.lanes"])
+    assert "No space left" in result.reason
+    assert Grade(whole_labs(["07"]), result, "").is_left_to_teacher
+
+
+def test_a_machine_error_stays_out_of_the_gradebook_and_is_graded_again(tmp_path, capsys):
+    full = "def full(stride):\n    raise wl.MachineError('No space left on device.')"
+    check = 'wl.check("coalescing.sectors", full)'
+    write_notebook(work := tmp_path / "student-01.ipynb", "import warplab as wl", full, check)
+    for _ in range(2):
+        main(["grade", str(work), "--lab", "07", "--out", str(tmp_path / "out"), "--trusted"])
+        said = capsys.readouterr().out
+        assert "1 run now" in said and "left to you and out of the gradebook" in said
+    row = rows_in(tmp_path / "out")["student-01"]
+    assert row["status"] == "machine error" and "No space left" in row["reason"]
 
 
 def test_a_broken_installation_is_not_blamed_on_the_student(monkeypatch):

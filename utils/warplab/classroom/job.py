@@ -120,7 +120,10 @@ class _Job:
             if waiting := [name for name in waiting if name not in scored]:
                 name = waiting.pop(0)
                 self._note_trouble(ending, f"{label}Scoring {name}")
-                self._award(name, Mark("failed", 0, [self.troubles[-1][1]], mistake="not scored"))
+                if ending.limit or ending.status != job_steps.MACHINE_ERROR:
+                    self._award(
+                        name, Mark("failed", 0, [self.troubles[-1][1]], mistake="not scored")
+                    )
 
     def _read_report(self, report: Path, label: str) -> list[str]:
         # The last piece is empty, or a line that was cut off.
@@ -175,8 +178,16 @@ class _Job:
             self.troubles.append(
                 ("out of memory", f"{subject} asked for more memory than there is.")
             )
+        elif ending.status == job_steps.MACHINE_ERROR:
+            # It goes first, so that no other trouble makes the score look final.
+            reason = f"{subject} was stopped by the grading machine: {_last_line(ending)}"
+            self.troubles.insert(0, ("machine error", reason))
         elif ending.status != job_steps.FINISHED:
             self.troubles.append(("crashed", f"{subject} ended early: {_cause_of_crash(ending)}."))
+
+
+def _last_line(ending: Ending) -> str:
+    return "".join(filter(str.isprintable, (ending.tail.strip().splitlines() or [""])[-1][:200]))
 
 
 def _cause_of_crash(ending: Ending) -> str:
@@ -185,8 +196,7 @@ def _cause_of_crash(ending: Ending) -> str:
     with suppress(ValueError):
         number = signal.Signals(-status if status < 0 else status - 128)
         return f"Python was ended by {number.name} ({signal.strsignal(number)})"
-    lines = ending.tail.strip().splitlines()
-    last = "".join(filter(str.isprintable, lines[-1][:200])) if lines and status else ""
+    last = _last_line(ending) if status else ""
     return f"Python quit with status {status}" + (f', after "{last}"' if last else "")
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from warplab.classroom import evidence
 from warplab.classroom.records import Notebook
 from warplab.classroom.records_json import as_json, assignment_from
+from warplab.machine import explained
 from warplab.runtime.backend import start
 
 # Looking for garbage among what the imports make would only slow them down.
@@ -18,6 +19,8 @@ FINISHED = 77
 """The exit status of a step that reached its end. A notebook that quits early gives 0."""
 OUT_OF_MEMORY = 78
 """For a request so large that the machine refused it outright."""
+MACHINE_ERROR = 79
+"""For a full disk or the like. The last line that is printed names it."""
 
 
 def _collect(orders: dict[str, Any]) -> None:
@@ -41,6 +44,9 @@ def main() -> None:
         {"collect": _collect, "score": _score}[step](json.loads(Path(orders_file).read_bytes()))
     except MemoryError:
         os._exit(OUT_OF_MEMORY)
+    except OSError as error:
+        print("\n" + " ".join(str(explained(error)).split()), flush=True)
+        os._exit(MACHINE_ERROR)
     with suppress(Exception):
         sys.stdout.flush()
     # Threads that a notebook left running are not waited for.

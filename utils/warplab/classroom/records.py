@@ -18,7 +18,10 @@ Outcome = Literal[
     "too much output",
     "too many processes",
     "crashed",
+    "machine error",
 ]
+UNSETTLED = ("timeout", "machine error")
+"""The grading machine may be the cause. These run again, and until then are left to the teacher."""
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from warplab.course.kernel_exercise import ANY_CONFIGURATION, each_configuration
 from warplab.course.problems import TOLERANCE, Problem, matmul
 from warplab.course.verdict import Answer, describe_exception
 from warplab.definitions.judging import with_current_definitions
-from warplab.errors import KernelError, LaunchError
+from warplab.errors import KernelError, LaunchError, without_internals
 from warplab.machine import MachineError
 from warplab.runtime.backend import current
 from warplab.runtime.recording import Recording, RecordingOptions, record
@@ -75,12 +75,13 @@ def why_wrong(
     A MachineError is raised, since it says nothing about the answer.
     """
     try:
-        recordings = recordings_of(answer, large.problem)
-        if timed and not (recordings := [r for r in recordings if timed <= _launches(r)][:1]):
-            return [_OUT_OF_DATE]
-        if not current().is_emulated:
-            return _why_wrong_on_gpu(answer, large)
-        return why_replay_is_wrong(recordings, large)
+        with without_internals():
+            recordings = recordings_of(answer, large.problem)
+            if timed and not (recordings := [r for r in recordings if timed <= _launches(r)][:1]):
+                return [_OUT_OF_DATE]
+            if not current().is_emulated:
+                return _why_wrong_on_gpu(answer, large)
+            return why_replay_is_wrong(recordings, large)
     except MachineError:
         raise
     except (Exception, SystemExit) as error:

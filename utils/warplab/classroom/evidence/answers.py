@@ -11,8 +11,9 @@ from warplab.classroom.evidence.leaderboard import NotTimed, predicted_seconds
 from warplab.classroom.evidence.values import ReplayedAnswer, gather_values
 from warplab.course.checking.check import not_a_function
 from warplab.course.kernel_exercise import KERNEL_ITSELF, KernelExercise, is_kernel
-from warplab.course.verdict import Exercise, Verdict
+from warplab.course.verdict import Exercise, Verdict, mistake_of
 from warplab.definitions.judging import with_current_definitions
+from warplab.machine import MachineError
 from warplab.runtime.recording import RecordedAnswer
 
 MOST_REASONS, LONGEST_REASON = 40, 8000
@@ -45,7 +46,7 @@ def unreadable(exercise: Exercise, fault: BaseException) -> Judged:
 
 
 def judge_evidence(exercise: Exercise, data: bytes, *, timed: bool) -> Judged:
-    """On the GPU in use. Whatever `data` holds, this gives a verdict."""
+    """On the GPU in use. It gives a verdict, unless a machine was at fault: that is an OSError."""
     try:
         evidence = files.from_bytes(data)
         if "is_kernel" in evidence:
@@ -61,8 +62,12 @@ def judge_evidence(exercise: Exercise, data: bytes, *, timed: bool) -> Judged:
             judged = Judged(exercise.judge(answer := ReplayedAnswer(evidence)))
             if answer.fault:
                 raise answer.fault
+    except OSError:
+        raise
     except Exception as fault:
         return unreadable(exercise, fault)
+    if judged.verdict.mistake == mistake_of(MachineError):
+        raise MachineError(judged.verdict.reasons[-1].removeprefix("MachineError: "))
     return replace(judged, verdict=_tidy(judged.verdict))
 
 

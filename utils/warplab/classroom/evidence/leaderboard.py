@@ -55,6 +55,8 @@ def predicted_seconds(
                 sum(launch.predicted.seconds for launch in sample_launches(recording, inputs))
                 for recording in recordings
             )
+    except OSError:
+        raise
     except Exception as error:
         reasons = [describe_exception(error)]
     raise NotTimed(f"It keeps its marks, but gets no time at {SIZE} × {SIZE}.", *reasons)

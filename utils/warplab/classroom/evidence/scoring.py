@@ -11,6 +11,7 @@ from warplab.classroom.records import Mark
 from warplab.classroom.student_assignment import StudentAssignment
 from warplab.classroom.variants.catalogue import variants_of
 from warplab.course.verdict import Exercise, Verdict
+from warplab.machine import MachineError
 
 NO_ANSWER = (
     "No answer was found. Its function or its notebook is missing, an error kept it from being"
@@ -67,6 +68,8 @@ def _judge(exercise: Exercise, path: Path, assigned: StudentAssignment) -> tuple
         emulate(assigned.gpu, needs_of(exercise.name, claims.get("needs")))
     except FileNotFoundError:
         return Judged(Verdict(exercise.name, "not started", [NO_ANSWER])), "", 0
+    except MachineError:
+        raise
     except Exception as fault:
         return unreadable(exercise, fault), "", 0
     return judge_evidence(exercise, data, timed=True), answer, cell

@@ -21,7 +21,7 @@ from warplab.classroom.grading.reference_submission import reference_submission
 from warplab.classroom.grading.result_cache import StoredResults, code_only, key_of
 from warplab.classroom.grading.results_folder import STORE
 from warplab.classroom.job import GraderError, grade_one
-from warplab.classroom.records import Result, Submission
+from warplab.classroom.records import UNSETTLED, Result, Submission
 from warplab.classroom.sandbox.bubblewrap import find_isolation
 from warplab.classroom.sandbox.models import fetch_models
 from warplab.classroom.student_assignment import StudentAssignment
@@ -114,9 +114,9 @@ class Batch:
         return stored is not None and stored.outcome == "timeout"
 
     def _is_due(self, key: str, scheduler: str | None) -> bool:
-        """Also if it timed out, or ran without a sandbox or a model that this machine has now."""
+        """Also if it is unsettled, or lacked a sandbox or a model that this machine has now."""
         stored = self.store.load(key, Submission("", ""))
-        if stored is None or stored.outcome == "timeout":
+        if stored is None or stored.outcome in UNSETTLED:
             return True
         if scheduler:
             return False

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from warplab.classroom.assignment import Assignment
-from warplab.classroom.records import Result
+from warplab.classroom.records import UNSETTLED, Result
 from warplab.classroom.sheets.reading import as_text
 
 
@@ -69,9 +69,9 @@ class Grade:
 
     @property
     def is_left_to_teacher(self) -> bool:
-        """A timeout may be the machine's fault, so it waits for an exercise's manual mark."""
-        is_unsettled = self.assignment.points.keys().isdisjoint(self.manual.points)
-        return self.result.outcome == "timeout" and is_unsettled
+        """What may be the machine's fault waits for a rerun, or for an exercise's manual mark."""
+        is_unmarked = self.assignment.points.keys().isdisjoint(self.manual.points)
+        return self.result.outcome in UNSETTLED and is_unmarked
 
     @property
     def is_undecided(self) -> bool:

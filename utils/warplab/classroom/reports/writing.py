@@ -20,6 +20,11 @@ from warplab.classroom.reports.pages import is_report, page_names, write_page
 from warplab.classroom.reports.summary import summary
 from warplab.wording import counted
 
+_LEFT_TO_YOU = {
+    "timeout": ("Timed out even alone", "on a quieter machine or with a longer --timeout"),
+    "machine error": ("Stopped by the grading machine", "once the cause in grades.csv is cured"),
+}
+
 
 @dataclass(frozen=True)
 class Totals:
@@ -72,13 +77,14 @@ def write_reports(
         )
         MARKED.write(draft, students=marked)
         notices += outdated
-        if waiting := [grade.student for grade in grades if grade.is_left_to_teacher]:
-            notices.append(
-                "Timed out even alone, so left to you and out of the gradebook:"
-                f" {', '.join(waiting)}. Run again on a quieter machine or with a longer --timeout."
-                f" Or settle it in {marks.path}: add a column named for an exercise, and enter its"
-                " points, even 0."
-            )
+        for outcome, (cause, cure) in _LEFT_TO_YOU.items():
+            stopped = (grade for grade in grades if grade.result.outcome == outcome)
+            if waiting := [grade.student for grade in stopped if grade.is_left_to_teacher]:
+                notices.append(
+                    f"{cause}, so left to you and out of the gradebook: {', '.join(waiting)}."
+                    f" Run again {cure}. Or settle it in {marks.path}: add a column named for an"
+                    " exercise, and enter its points, even 0."
+                )
         if unmarked := sum(len(grade.unmarked) for grade in grades):
             notices.append(
                 f"Not marked yet, and so worth 0 for now: {counted(unmarked, 'written answer')}."
