@@ -9,7 +9,7 @@ from warplab.classroom.handout.contents import handout_files
 from warplab.classroom.handout.own_labs import require_not_started
 from warplab.classroom.handout.writing import ARCHIVE, FOLDER, write_handout
 from warplab.classroom.settings import load_assignment
-from warplab.classroom.settings.labs import Lab, find_lab, read_text
+from warplab.classroom.settings.labs import AssignedLab, find_lab, read_text
 from warplab.classroom.settings.reading import FILE_NAME
 from warplab.classroom.settings.template import first_settings
 from warplab.wording import counted
@@ -22,7 +22,7 @@ def assign_labs(
     entries: Sequence[str], out: Path, gpu: str | None = None, for_colab: bool = False
 ) -> str:
     """Write settings if `out` has none, and the handout. Says what was done."""
-    labs: dict[str, Lab] = {}
+    labs: dict[str, AssignedLab] = {}
     for entry in entries:
         path = Path(entry).absolute()
         if path.suffix == ".py" and path.is_relative_to(out.absolute()):

@@ -15,7 +15,7 @@ MAX_BYTES = 1_000_000
 
 
 @dataclass(frozen=True)
-class Lab:
+class AssignedLab:
     number: str
     exercises: Mapping[str, Exercise]
     files: Mapping[str, str] = field(default_factory=dict)
@@ -43,7 +43,7 @@ def path_within(entry: str) -> PurePosixPath:
     return path
 
 
-def find_lab(entry: str, folder: Path) -> Lab:
+def find_lab(entry: str, folder: Path) -> AssignedLab:
     """`entry` is a number, or the path of a source from `folder`."""
     if not entry.endswith(".py"):
         number = entry.zfill(2)
@@ -54,7 +54,7 @@ def find_lab(entry: str, folder: Path) -> Lab:
                 f"There is no lab {entry!r}. Give a number from {min(COURSE.labs)} to"
                 f" {max(COURSE.labs)}, or the .py file of a lab of your own."
             )
-        return Lab(number, COURSE.labs[number].exercises)
+        return AssignedLab(number, COURSE.labs[number].exercises)
 
     source, files = path_within(entry), {}
     for path, what in ((source, "source"), (checks_path(source), "checks")):
@@ -74,7 +74,7 @@ def find_lab(entry: str, folder: Path) -> Lab:
         if exercise.name in taken:
             raise ValueError(f"{entry}: there is already an exercise called {exercise.name}.")
         taken.add(exercise.name)
-    return Lab(module.LAB, exercises, files, checks)
+    return AssignedLab(module.LAB, exercises, files, checks)
 
 
 def source_of(number: str, files: Mapping[str, str]) -> tuple[str, str]:

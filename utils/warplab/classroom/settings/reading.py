@@ -12,7 +12,7 @@ from typing import Any
 
 from warplab.classroom.assignment import Assignment, Question, named_gpu
 from warplab.classroom.records import Limits
-from warplab.classroom.settings.labs import Lab, find_lab, path_within, read_text
+from warplab.classroom.settings.labs import AssignedLab, find_lab, path_within, read_text
 from warplab.classroom.variants import RUNG_VARIANTS, variant_key
 from warplab.course.catalogue import COURSE
 from warplab.hardware import DEFAULT_GPU
@@ -110,10 +110,10 @@ def _number(value: Any, what: str) -> float:
     return float(value)
 
 
-def _labs(entries: list[Any], folder: Path) -> dict[str, Lab]:
+def _labs(entries: list[Any], folder: Path) -> dict[str, AssignedLab]:
     if not entries:
         raise ValueError('`labs` is empty. Name at least one, as in labs = ["07"].')
-    labs: dict[str, Lab] = {}
+    labs: dict[str, AssignedLab] = {}
     for entry in entries:
         lab = find_lab(str(entry).strip(), folder)
         if lab.number in labs:
@@ -134,7 +134,7 @@ def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield prefix + key, value
 
 
-def _points(table: Mapping[str, Any], labs: Mapping[str, Lab]) -> dict[str, float]:
+def _points(table: Mapping[str, Any], labs: Mapping[str, AssignedLab]) -> dict[str, float]:
     from warplab.classroom.evidence import why_not_gradable
 
     given: dict[str, Any] = {}
@@ -159,7 +159,7 @@ def _points(table: Mapping[str, Any], labs: Mapping[str, Lab]) -> dict[str, floa
     return {n: _number(given[n], f"the points for {n}") for n in offered if n in given}
 
 
-def _questions(tables: list[Any], labs: Mapping[str, Lab]) -> list[Question]:
+def _questions(tables: list[Any], labs: Mapping[str, AssignedLab]) -> list[Question]:
     questions: dict[str, Question] = {}
     for position, table in enumerate(tables, 1):
         try:

@@ -9,7 +9,7 @@ from dataclasses import asdict
 
 from warplab.classroom.evidence import why_not_gradable
 from warplab.classroom.records import Limits
-from warplab.classroom.settings.labs import Lab, source_of
+from warplab.classroom.settings.labs import AssignedLab, source_of
 from warplab.classroom.settings.reading import FORMAT_VERSION
 from warplab.classroom.variants import RUNG_VARIANTS
 from warplab.hardware import DEFAULT_GPU
@@ -25,7 +25,7 @@ _LIMITS = {
 }
 
 
-def first_settings(labs: Mapping[str, Lab], gpu: str | None = None) -> str:
+def first_settings(labs: Mapping[str, AssignedLab], gpu: str | None = None) -> str:
     """`labs` are by their entries in the settings, and `gpu` is its entry."""
     numbers = [lab.number for lab in labs.values()]
     points, chosen = [], []
@@ -85,7 +85,7 @@ seed = "{secrets.token_hex(16)}"
 """
 
 
-def _gpu_for(labs: Mapping[str, Lab]) -> str:
+def _gpu_for(labs: Mapping[str, AssignedLab]) -> str:
     """The default, unless a lab would switch from it."""
     gpu = DEFAULT_GPU
     for lab in labs.values():
