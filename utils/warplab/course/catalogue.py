@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 if TYPE_CHECKING:
     from warplab.course.goal import Goal
     from warplab.course.verdict import Exercise
-    from warplab.views.drawing.canvas import Picture
+    from warplab.views.drawing.canvas import Canvas, Picture
 
 T = TypeVar("T")
 
@@ -66,7 +66,7 @@ class Lab:
         return {goal.name: goal for goal in getattr(self.checks, "GOALS", ())}
 
     @cached_property
-    def diagrams(self) -> Mapping[str, Callable[[], Picture]]:
+    def diagrams(self) -> Mapping[str, Callable[[Canvas], Picture]]:
         module = f"warplab.course.labs.lab{self.name}.diagrams"
         return import_module(module).DIAGRAMS if find_spec(module) else {}
 
@@ -137,9 +137,11 @@ def use_catalogue(catalogue: Catalogue) -> None:
 
 def diagram(name: str) -> Picture:
     """Return the labs' drawing with this `name`. For an unknown name, the error lists them all."""
+    from warplab.views.drawing.canvas import Canvas
+
     for lab in COURSE.labs.values():
         if name in lab.diagrams:
-            return lab.diagrams[name]()
+            return lab.diagrams[name](Canvas())
     names = ", ".join(each for lab in COURSE.labs.values() for each in lab.diagrams)
     raise ValueError(f"There is no diagram {name!r}. There are: {names}.")
 

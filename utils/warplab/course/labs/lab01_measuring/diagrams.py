@@ -15,8 +15,7 @@ from warplab.views.drawing.colours import (
 from warplab.views.drawing.matrix import WIDTH, Matrix, span, tile
 
 
-def _host_and_device() -> Picture:
-    canvas = Canvas()
+def _host_and_device(canvas: Canvas) -> Picture:
     canvas.text(20, 22, "The host", 14)
     for core in range(4):
         tile(canvas, 20 + 62 * core, 40, 54, 72, PALE_ORANGE, "core")
@@ -37,8 +36,7 @@ def _host_and_device() -> Picture:
     return canvas.picture(WIDTH, 214, alt)
 
 
-def _two_timelines() -> Picture:
-    canvas = Canvas()
+def _two_timelines(canvas: Canvas) -> Picture:
     for top, title, waits in (
         (0, "Without waiting", False),
         (160, "With cuda.synchronize()", True),

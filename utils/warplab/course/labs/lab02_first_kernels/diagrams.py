@@ -14,8 +14,7 @@ from warplab.views.drawing.colours import (
 from warplab.views.drawing.matrix import WIDTH, Matrix, explained, span, tile
 
 
-def _grid() -> Picture:
-    canvas = Canvas()
+def _grid(canvas: Canvas) -> Picture:
     threads = Matrix(canvas, 20, 32, 8, 12, 24)
     threads.caption("C: 6 × 10, in blocks of 4 × 4")
     threads.fill(PALE_ORANGE, 0, 0, 8, 12)
@@ -33,8 +32,8 @@ def _grid() -> Picture:
 _BLOCK_COLOURS = (SKY, PALE_GREEN, PALE_ORANGE)
 
 
-def _positions() -> Picture:
-    canvas, left, cell = Canvas(), 190, 44
+def _positions(canvas: Canvas) -> Picture:
+    left, cell = 190, 44
     for y, name in ((34, "cuda.blockIdx.x"), (72, "cuda.threadIdx.x"), (110, "cuda.grid(1)")):
         canvas.text(20, y, name, 13, font=MONO)
     canvas.text(20, 166, "an array of 10", 13)
@@ -54,8 +53,7 @@ def _positions() -> Picture:
     return canvas.picture(WIDTH, 228, f"Three blocks of four threads over ten elements. {note}")
 
 
-def _grid_stride() -> Picture:
-    canvas = Canvas()
+def _grid_stride(canvas: Canvas) -> Picture:
     cells = Matrix(canvas, 20, 34, 1, 20, 36)
     canvas.text(20, 20, "An array of 20, and the thread that takes each element, in a grid of 8")
     for turn, colour in enumerate(_BLOCK_COLOURS):

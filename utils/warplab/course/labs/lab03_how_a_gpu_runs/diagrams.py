@@ -14,8 +14,7 @@ from warplab.views.drawing.colours import (
 from warplab.views.drawing.matrix import WIDTH, Matrix, tile
 
 
-def _blocks_on_sms() -> Picture:
-    canvas = Canvas()
+def _blocks_on_sms(canvas: Canvas) -> Picture:
     canvas.text(20, 22, "A small GPU: three SMs, with room for two blocks each", 14)
     for sm in range(3):
         x = 20 + 180 * sm
@@ -38,8 +37,8 @@ def _blocks_on_sms() -> Picture:
     return canvas.picture(WIDTH, 260, alt)
 
 
-def _barrier() -> Picture:
-    canvas, barrier = Canvas(), 450
+def _barrier(canvas: Canvas) -> Picture:
+    barrier = 450
     for warp, arrival in enumerate((250, barrier, 340)):
         y = 40 + 38 * warp
         canvas.text(20, y + 14, f"warp {warp}", 12, GREY)

@@ -5,8 +5,7 @@ from warplab.views.drawing.colours import BLUE, GREY, ORANGE, PALE_GREEN, PALE_G
 from warplab.views.drawing.matrix import WIDTH, Matrix, explained
 
 
-def _off_the_edge() -> Picture:
-    canvas = Canvas()
+def _off_the_edge(canvas: Canvas) -> Picture:
     image, memory = Matrix(canvas, 20, 34, 3, 5, 30), Matrix(canvas, 20, 172, 1, 24, 30)
     image.caption("image, 3 × 5")
     memory.caption("memory")
@@ -30,8 +29,8 @@ def _off_the_edge() -> Picture:
     return canvas.picture(WIDTH, 236, " ".join(notes))
 
 
-def _running_sums() -> Picture:
-    canvas, values = Canvas(), [3, 1, 4, 1, 5, 2, 6, 2]
+def _running_sums(canvas: Canvas) -> Picture:
+    values = [3, 1, 4, 1, 5, 2, 6, 2]
     for line, step in enumerate((0, 1, 2, 4)):
         cells = Matrix(canvas, 84, 20 + 66 * line, 1, 8, 34)
         canvas.text(16, cells.y + 17, f"step {step}" if step else "x", 13, font=MONO)

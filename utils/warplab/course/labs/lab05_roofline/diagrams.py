@@ -15,8 +15,7 @@ from warplab.views.drawing.colours import (
 from warplab.views.drawing.matrix import WIDTH, Matrix, explained, tile
 
 
-def _roof() -> Picture:
-    canvas = Canvas()
+def _roof(canvas: Canvas) -> Picture:
     canvas.box(60, 20, 300, 210, SKY)
     canvas.box(360, 20, 380, 210, PALE_ORANGE)
     canvas.line([(60, 215), (360, 65), (740, 65)], INK, 2.5)
@@ -44,8 +43,7 @@ def _roof() -> Picture:
     return canvas.picture(WIDTH, 266, alt)
 
 
-def _memory_levels() -> Picture:
-    canvas = Canvas()
+def _memory_levels(canvas: Canvas) -> Picture:
     for x in (20, 152, 284):
         canvas.line([(x + 60, 110), (x + 60, 130)], GREY, 3)
         canvas.box(x, 16, 120, 98, PAPER, INK)
@@ -64,8 +62,8 @@ def _memory_levels() -> Picture:
     return explained(canvas, 440, 270, notes)
 
 
-def _shared_columns() -> Picture:
-    canvas, colours = Canvas(), (SKY, PALE_ORANGE, PALE_GREEN)
+def _shared_columns(canvas: Canvas) -> Picture:
+    colours = (SKY, PALE_ORANGE, PALE_GREEN)
     matrix, partial = Matrix(canvas, 20, 32, 9, 6, 22), Matrix(canvas, 200, 32, 3, 6, 22)
     y = Matrix(canvas, 200, 208, 1, 6, 22)
     for cells, caption in ((matrix, "A"), (partial, "partial"), (y, "y")):

@@ -5,8 +5,7 @@ from warplab.views.drawing.colours import GREEN, PALE_ORANGE, SKY
 from warplab.views.drawing.matrix import explained, product
 
 
-def _one_output() -> Picture:
-    canvas = Canvas()
+def _one_output(canvas: Canvas) -> Picture:
     a, b, c = product(canvas, 6, 8, 5, 20)
     a.fill(SKY, 2, 0, columns=5)
     b.fill(PALE_ORANGE, 0, 5, rows=5)

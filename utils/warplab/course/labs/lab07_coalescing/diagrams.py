@@ -5,8 +5,7 @@ from warplab.views.drawing.colours import BLUE
 from warplab.views.drawing.matrix import WIDTH, Matrix
 
 
-def _warp_direction() -> Picture:
-    canvas = Canvas()
+def _warp_direction(canvas: Canvas) -> Picture:
     for x, caption in ((20, "row, col = cuda.grid(2)"), (400, "col, row = cuda.grid(2)")):
         block = Matrix(canvas, x, 32, 16, 16, 19)
         block.caption(caption)

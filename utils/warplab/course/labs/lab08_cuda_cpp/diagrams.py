@@ -5,8 +5,7 @@ from warplab.views.drawing.colours import BLUE, GREY, INK, PALE_GREEN, PALE_ORAN
 from warplab.views.drawing.matrix import WIDTH, Matrix
 
 
-def _flat_offsets() -> Picture:
-    canvas = Canvas()
+def _flat_offsets(canvas: Canvas) -> Picture:
     matrix, memory = Matrix(canvas, 20, 32, 3, 5, 30), Matrix(canvas, 270, 62, 1, 15, 30)
     matrix.caption("X: 3 × 5")
     memory.caption("the same numbers in memory")

@@ -5,8 +5,7 @@ from warplab.views.drawing.colours import BLUE, GREEN, GREY, ORANGE, PALE_ORANGE
 from warplab.views.drawing.matrix import explained, product
 
 
-def _tiles() -> Picture:
-    canvas = Canvas()
+def _tiles(canvas: Canvas) -> Picture:
     a, b, c = product(canvas, 12, 12, 12, 12)
     a.fill(SKY, 4, 0, 4, 12)
     a.fill(BLUE, 4, 4, 4, 4)

@@ -8,8 +8,8 @@ from warplab.views.drawing.colours import BLUE, GREY, PALE_GREY, PAPER, RED, SKY
 from warplab.views.drawing.matrix import WIDTH, Matrix
 
 
-def _skewed_tiles() -> Picture:
-    canvas, side, cell, shown = Canvas(), 8, 25, 2
+def _skewed_tiles(canvas: Canvas) -> Picture:
+    side, cell, shown = 8, 25, 2
     layouts: list[tuple[str, Callable[[int, int], int], str]] = [
         ("row * 8 + col", lambda row, col: row * side + col, "Plain: all in one bank."),
         ("row * 9 + col", lambda row, col: row * (side + 1) + col, "Padded: one in each bank."),

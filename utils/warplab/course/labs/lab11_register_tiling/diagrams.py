@@ -8,8 +8,7 @@ from warplab.views.drawing.colours import BLUE, GREEN, GREY, ORANGE, PALE_GREEN,
 from warplab.views.drawing.matrix import Matrix, explained, product
 
 
-def _outer_product() -> Picture:
-    canvas = Canvas()
+def _outer_product(canvas: Canvas) -> Picture:
     a, b, c = product(canvas, 12, 12, 4, 18)
     a.fill(SKY, 4, 0, 4, 4)
     a.fill(BLUE, 4, 1, rows=4)
@@ -29,8 +28,8 @@ def _outer_product() -> Picture:
     return explained(canvas, 380, 370, notes)
 
 
-def _spread_patch() -> Picture:
-    canvas, threads, patch = Canvas(), 4, 3
+def _spread_patch(canvas: Canvas) -> Picture:
+    threads, patch = 4, 3
     side = threads * patch
     layouts: list[tuple[str, Callable[[int, int], int]]] = [
         ("Packed", lambda thread, i: thread * patch + i),

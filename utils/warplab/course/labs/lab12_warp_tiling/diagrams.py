@@ -7,8 +7,7 @@ from warplab.views.drawing.colours import BLUE, GREEN, GREY, PALE_GREEN, PALE_OR
 from warplab.views.drawing.matrix import WIDTH, Matrix, explained, tile
 
 
-def _warp_tiles() -> Picture:
-    canvas = Canvas()
+def _warp_tiles(canvas: Canvas) -> Picture:
     block = Matrix(canvas, 20, 34, 32, 32, 10)
     block.caption("A block's 128 × 128 of C")
     block.fill(PALE_GREEN, 8, 16, 8, 16)
@@ -28,8 +27,8 @@ def _warp_tiles() -> Picture:
     return explained(canvas, 380, 374, notes)
 
 
-def _prefetch() -> Picture:
-    canvas, fetch, stash, multiply = Canvas(), 70, 14, 110
+def _prefetch(canvas: Canvas) -> Picture:
+    fetch, stash, multiply = 70, 14, 110
     for y, name, is_early in ((34, "In turn", False), (118, "Prefetched", True)):
         canvas.text(20, y + 24, name)
         x = 120

@@ -14,8 +14,7 @@ from warplab.views.drawing.colours import (
 from warplab.views.drawing.matrix import explained, product
 
 
-def _patches() -> Picture:
-    canvas = Canvas()
+def _patches(canvas: Canvas) -> Picture:
     a, b, c = product(canvas, 8, 8, 4, 23)
     a.fill(SKY, 0, 0, 8, 4)
     a.fill(BLUE, 2, 0, rows=2)

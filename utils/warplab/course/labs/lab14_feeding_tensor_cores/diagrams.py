@@ -30,8 +30,8 @@ def _lanes(matrix: Matrix, pale: str, dark: str, pairs_run_down: bool = False) -
     matrix.rule(8, 8, GREY, 1.4)
 
 
-def _mma_fragments() -> Picture:
-    canvas, cell = Canvas(), 21
+def _mma_fragments(canvas: Canvas) -> Picture:
+    cell = 21
     a, c = (Matrix(canvas, x, 232, 16, 8, cell) for x in (20, 212))
     b = Matrix(canvas, 212, 30, 8, 8, cell)
     for matrix, caption in ((a, "A: 16 × 8"), (b, "B: 8 × 8"), (c, "C: 16 × 8")):
@@ -48,8 +48,8 @@ def _mma_fragments() -> Picture:
     return explained(canvas, 410, 586, notes)
 
 
-def _ldmatrix() -> Picture:
-    canvas, cell = Canvas(), 21
+def _ldmatrix(canvas: Canvas) -> Picture:
+    cell = 21
     asking, getting = (Matrix(canvas, x, 32, 16, 16, cell) for x in (20, 404))
     asking.caption("the lane that points at each row")
     getting.caption("the lane that receives each pair")
@@ -73,8 +73,7 @@ def _ldmatrix() -> Picture:
     return canvas.picture(WIDTH, 412, alt)
 
 
-def _swizzled_pieces() -> Picture:
-    canvas = Canvas()
+def _swizzled_pieces(canvas: Canvas) -> Picture:
     for x, caption, swizzled in ((64, "in order", False), (440, "at piece ^ row", True)):
         pieces = Matrix(canvas, x, 32, 8, 8, 30)
         pieces.caption(caption)
@@ -96,8 +95,8 @@ def _swizzled_pieces() -> Picture:
     return canvas.picture(WIDTH, 338, alt)
 
 
-def _double_buffering() -> Picture:
-    canvas, left, fetch, stash, multiply, gap = Canvas(), 120, 70, 22, 104, 8
+def _double_buffering(canvas: Canvas) -> Picture:
+    left, fetch, stash, multiply, gap = 120, 70, 22, 104, 8
     titles = ("one thing at a time", "fetch ahead", "fetch ahead, into two buffers")
     for version, title in enumerate(titles):
         top = 34 + 100 * version
@@ -127,8 +126,7 @@ def _double_buffering() -> Picture:
     return canvas.picture(WIDTH, 334, alt)
 
 
-def _block_order() -> Picture:
-    canvas = Canvas()
+def _block_order(canvas: Canvas) -> Picture:
     for x, group, caption in ((20, 1, "row by row"), (400, 4, "in groups of four rows")):
         c = Matrix(canvas, x + 30, 62, 8, 16, 19)
         a, b = Matrix(canvas, x, 62, 8, 1, 19), Matrix(canvas, x + 30, 32, 1, 16, 19)

@@ -5,8 +5,7 @@ from warplab.views.drawing.colours import GREY, INK, PALE_GREEN, PALE_GREY, PALE
 from warplab.views.drawing.matrix import WIDTH, tile
 
 
-def _copy_routes() -> Picture:
-    canvas = Canvas()
+def _copy_routes(canvas: Canvas) -> Picture:
     routes = (
         ("a load and a store", ("global memory", "registers", "shared memory"), ("LDG", "STS")),
         ("cp.async", ("global memory", "shared memory"), ("LDGSTS",)),
@@ -31,8 +30,8 @@ def _copy_routes() -> Picture:
     return canvas.picture(WIDTH, 178, alt)
 
 
-def _ring_of_stages() -> Picture:
-    canvas, left, wide, stages = Canvas(), 84, 108, 3
+def _ring_of_stages(canvas: Canvas) -> Picture:
+    left, wide, stages = 84, 108, 3
     for column in range(6):
         x, step = left + wide * column, column - 1
         canvas.text(

@@ -17,8 +17,7 @@ from warplab.views.drawing.colours import (
 from warplab.views.drawing.matrix import WIDTH, Matrix, explained, tile
 
 
-def _box() -> Picture:
-    canvas = Canvas()
+def _box(canvas: Canvas) -> Picture:
     array, tile = Matrix(canvas, 20, 32, 9, 12, 16), Matrix(canvas, 320, 128, 4, 6, 16)
     array.caption("X, in global memory")
     tile.caption("tile, in shared")
@@ -38,8 +37,7 @@ def _box() -> Picture:
     return explained(canvas, 480, 212, notes)
 
 
-def _mbarrier() -> Picture:
-    canvas = Canvas()
+def _mbarrier(canvas: Canvas) -> Picture:
     states = [
         ("init(full, 1)", 1, 0),
         ("arrive_expecting\n(full, 4096)", 0, 4096),
@@ -69,8 +67,7 @@ def _mbarrier() -> Picture:
     return canvas.picture(WIDTH, 172, alt)
 
 
-def _phases() -> Picture:
-    canvas = Canvas()
+def _phases(canvas: Canvas) -> Picture:
     stages, laps = 3, 4
     for lap in range(laps):
         x = 110 + 160 * lap
@@ -85,8 +82,7 @@ def _phases() -> Picture:
     return canvas.picture(WIDTH, 188, f"{note} Steps 0 to 2 have parity 0, and 3 to 5 parity 1.")
 
 
-def _descriptors() -> Picture:
-    canvas = Canvas()
+def _descriptors(canvas: Canvas) -> Picture:
     a = Matrix(canvas, 20, 52, 8, 8, 17)
     a.caption("tile_a: 64 × 64")
     a.fill(SKY, 0, 0, 8, 8)
@@ -115,8 +111,7 @@ def _descriptors() -> Picture:
     return explained(canvas, 504, 244, notes)
 
 
-def _producer_and_consumers() -> Picture:
-    canvas = Canvas()
+def _producer_and_consumers(canvas: Canvas) -> Picture:
     producer = "Producer\n\nwait for empty\nannounce the bytes\nstart the copy"
     consumers = "Consumers\n\nwait for full\nuse the stage\narrive at empty"
     tile(canvas, 20, 24, 160, 144, PALE_GREY, producer)

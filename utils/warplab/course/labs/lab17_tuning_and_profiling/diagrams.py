@@ -7,8 +7,7 @@ from warplab.views.drawing.matrix import WIDTH
 _SMS, _TURN, _ROW = 4, 88, 30
 
 
-def _last_wave() -> Picture:
-    canvas = Canvas()
+def _last_wave(canvas: Canvas) -> Picture:
     for left, blocks in ((70, 8), (400, 9)):
         turns = -(-blocks // _SMS)
         canvas.text(left, 22, f"{blocks} blocks: {turns} turns", font=MONO)

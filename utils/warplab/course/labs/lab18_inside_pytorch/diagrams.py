@@ -5,8 +5,8 @@ from warplab.views.drawing.colours import GREY, HATCHED, INK, PALE_GREY, PALE_OR
 from warplab.views.drawing.matrix import WIDTH, Matrix, explained, tile
 
 
-def _attention() -> Picture:
-    canvas, words = Canvas(), ["the", "cat", "ate", "its", "food"]
+def _attention(canvas: Canvas) -> Picture:
+    words = ["the", "cat", "ate", "its", "food"]
     weights = [[100], [30, 70], [10, 60, 30], [5, 80, 5, 10], [5, 20, 50, 15, 10]]
     scores = Matrix(canvas, 110, 56, len(words), len(words), 40)
     for row, word in enumerate(words):
@@ -27,8 +27,7 @@ def _attention() -> Picture:
     return explained(canvas, 370, 276, notes)
 
 
-def _transformer_block() -> Picture:
-    canvas = Canvas()
+def _transformer_block(canvas: Canvas) -> Picture:
     halves = [
         ("Attention: tokens look at each other", "width → 3 × width", "attention", "width → width"),
         ("The MLP: each token alone", "width → hidden", "GELU", "hidden → width"),

@@ -36,8 +36,8 @@ def _tree(canvas: Canvas, left: float, steps: list[tuple[int, range]]) -> int:
     return turns
 
 
-def _reduction_trees() -> Picture:
-    canvas, gaps = Canvas(), (1, 2, 4, 8)
+def _reduction_trees(canvas: Canvas) -> Picture:
+    gaps = (1, 2, 4, 8)
     trees = [
         (50, "Neighbours", [(gap, range(0, _THREADS, 2 * gap)) for gap in gaps]),
         (425, "Folded in half", [(gap, range(gap)) for gap in reversed(gaps)]),
@@ -53,8 +53,8 @@ def _reduction_trees() -> Picture:
     return canvas.picture(WIDTH, 338, " ".join([note, *titles]))
 
 
-def _butterfly() -> Picture:
-    canvas, values, lanes = Canvas(), list(_VALUES), range(len(_VALUES))
+def _butterfly(canvas: Canvas) -> Picture:
+    values, lanes = list(_VALUES), range(len(_VALUES))
     above = Matrix(canvas, 80, 36, 1, len(values), 36)
     canvas.text(above.x - 10, 24, "lane", 12, GREY, "end")
     for lane in lanes:

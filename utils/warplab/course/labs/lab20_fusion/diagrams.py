@@ -5,8 +5,8 @@ from warplab.views.drawing.colours import BLUE, GREY, ORANGE, PALE_GREY, PAPER, 
 from warplab.views.drawing.matrix import WIDTH, tile
 
 
-def _fusion() -> Picture:
-    canvas, names = Canvas(), ["max", "subtract", "exp", "sum", "divide"]
+def _fusion(canvas: Canvas) -> Picture:
+    names = ["max", "subtract", "exp", "sum", "divide"]
     for top, title in ((0, "Five kernels"), (150, "One kernel")):
         canvas.text(20, top + 20, title)
         tile(canvas, 20, top + 106, 720, 28, PALE_GREY, "global memory")

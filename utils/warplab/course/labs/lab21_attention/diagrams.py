@@ -21,8 +21,7 @@ _TILES = [((1, 2), (10, 20)), ((4, 3), (30, 40))]
 """Scores and values."""
 
 
-def _online_softmax() -> Picture:
-    canvas = Canvas()
+def _online_softmax(canvas: Canvas) -> Picture:
     names = ["scores", "values", "largest", "shrink", "weights", "total", "weighted"]
     for row, name in enumerate(names):
         canvas.text(96, 58 + 27 * row, name, 13, GREY, "end")
@@ -60,8 +59,8 @@ def _online_softmax() -> Picture:
     return canvas.picture(WIDTH, 282, alt, "\n".join(lines))
 
 
-def _causal_tiles() -> Picture:
-    canvas, side, tile, own = Canvas(), 24, 4, 16
+def _causal_tiles(canvas: Canvas) -> Picture:
+    side, tile, own = 24, 4, 16
     scores = Matrix(canvas, 84, 36, side, side, 11)
     scores.fill(HATCHED, 0, 0, side, side)
     for top in range(0, side, tile):
@@ -85,8 +84,8 @@ def _causal_tiles() -> Picture:
     return explained(canvas, 385, 320, notes)
 
 
-def _scores_in_registers() -> Picture:
-    canvas, shown = Canvas(), 6
+def _scores_in_registers(canvas: Canvas) -> Picture:
+    shown = 6
     scores = Matrix(canvas, 76, 52, 16, 16, 20)
     for row, column in pairs(range(16), repeat=2):
         lane = row % 8 * 4 + column % 8 // 2

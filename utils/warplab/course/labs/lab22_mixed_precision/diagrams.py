@@ -14,8 +14,8 @@ _FORMATS = {
 }
 
 
-def _number_formats() -> Picture:
-    canvas, cell = Canvas(), 18
+def _number_formats(canvas: Canvas) -> Picture:
+    cell = 18
     for n, (name, (exponent, mantissa)) in enumerate(_FORMATS.items()):
         y = 16 + 30 * n
         canvas.text(92, y + cell / 2, name, 13, anchor="end", font=MONO)
@@ -33,8 +33,8 @@ def _number_formats() -> Picture:
     return canvas.picture(WIDTH, 232, f"The bits of exponent and of mantissa: {counts}.")
 
 
-def _recomputed_segments() -> Picture:
-    canvas, cell = Canvas(), 28
+def _recomputed_segments(canvas: Canvas) -> Picture:
+    cell = 28
     moments = {
         "without checkpoints": ((), range(12)),
         "after the forward pass": ((0, 4, 8), ()),

@@ -5,8 +5,8 @@ from warplab.views.drawing.colours import BLUE, GREY, ORANGE, PALE_GREY, PALE_OR
 from warplab.views.drawing.matrix import WIDTH, Matrix
 
 
-def _levels() -> Picture:
-    canvas, middle, unit = Canvas(), WIDTH / 2, 240
+def _levels(canvas: Canvas) -> Picture:
+    middle, unit = WIDTH / 2, 240
     groups = [(0.12, -0.35, 0.04, 0.27), (0.12, -1.4, 0.04, 0.27)]
     captions = []
     for number, weights in enumerate(groups):
@@ -29,8 +29,7 @@ def _levels() -> Picture:
     return canvas.picture(WIDTH, 262, " ".join([*captions, note]))
 
 
-def _nibbles() -> Picture:
-    canvas = Canvas()
+def _nibbles(canvas: Canvas) -> Picture:
     lines = {
         "word": "n7 n5 n3 n1 n6 n4 n2 n0",
         ">> 4": "0 n7 n5 n3 n1 n6 n4 n2",
@@ -60,8 +59,7 @@ def _nibbles() -> Picture:
     return canvas.picture(WIDTH, 274, alt)
 
 
-def _two_of_four() -> Picture:
-    canvas = Canvas()
+def _two_of_four(canvas: Canvas) -> Picture:
     weights = (9, -1, 2, -7, 0, 5, -6, 1, 3, 1, 8, -9, -4, 6, 2, 1)
     row = Matrix(canvas, 130, 20, 1, 16, 36)
     for chunk in range(4):

@@ -5,8 +5,8 @@ from warplab.views.drawing.colours import BLUE, GREY, INK, PALE_GREY, PALE_ORANG
 from warplab.views.drawing.matrix import Matrix, explained
 
 
-def _block_of_pointers() -> Picture:
-    canvas, (m, n), side, cell = Canvas(), (6, 7), 4, 30
+def _block_of_pointers(canvas: Canvas) -> Picture:
+    (m, n), side, cell = (6, 7), 4, 30
     matrix = Matrix(canvas, 24, 40, m, n, cell)
     matrix.caption(f"X: m = {m}, n = {n}")
     matrix.fill(PALE_GREY, 0, 0, m, n)

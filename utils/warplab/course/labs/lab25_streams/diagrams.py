@@ -16,8 +16,8 @@ def _label(canvas: Canvas, y: float, words: str) -> None:
     canvas.text(_LEFT - 10, y + _ROW / 2 - 2, words, 12, GREY, "end")
 
 
-def _chunks_in_a_pipeline() -> Picture:
-    canvas, scale, lengths = Canvas(), 38, (1, 2, 1)
+def _chunks_in_a_pipeline(canvas: Canvas) -> Picture:
+    scale, lengths = 38, (1, 2, 1)
     titles = [
         "In one piece: 4 ms up, 8 ms of computing and 4 ms down make 16 ms.",
         "In four chunks: the first is back after 4 ms, and the others follow 2 ms apart. 10 ms.",
@@ -37,8 +37,8 @@ def _chunks_in_a_pipeline() -> Picture:
     return canvas.picture(WIDTH, 258, " ".join(titles))
 
 
-def _ring_of_buffers() -> Picture:
-    canvas, step, gap = Canvas(), 90, 18
+def _ring_of_buffers(canvas: Canvas) -> Picture:
+    step, gap = 90, 18
     for stage, name in enumerate(("up", "compute", "down")):
         _label(canvas, y := 30 + 48 * stage, name)
         for row in range(5):
@@ -59,8 +59,8 @@ def _ring_of_buffers() -> Picture:
     return canvas.picture(WIDTH, 236, " ".join(notes))
 
 
-def _launch_gaps() -> Picture:
-    canvas, host, kernel = Canvas(), 100, 36
+def _launch_gaps(canvas: Canvas) -> Picture:
+    host, kernel = 100, 36
     titles = [
         "One launch at a time: the GPU finishes each kernel before the host has queued the next.",
         "As a graph: the host queues all six with one call, and they run back to back.",

@@ -14,8 +14,8 @@ from warplab.views.drawing.colours import (
 from warplab.views.drawing.matrix import WIDTH, Matrix, explained, tile
 
 
-def _prefill_and_decode() -> Picture:
-    canvas, prompt, passes = Canvas(), 5, 4
+def _prefill_and_decode(canvas: Canvas) -> Picture:
+    prompt, passes = 5, 4
     tokens = Matrix(canvas, 90, 36, passes, prompt + passes, 30)
     tokens.caption("the tokens of the text")
     for row in range(passes):
@@ -35,8 +35,7 @@ def _prefill_and_decode() -> Picture:
     return explained(canvas, 400, 180, notes)
 
 
-def _a_round_of_speculation() -> Picture:
-    canvas = Canvas()
+def _a_round_of_speculation(canvas: Canvas) -> Picture:
     rows = {
         "the target reads": (["cat", "sat", "on", "a", "log"], [SKY, *[PALE_ORANGE] * 4]),
         "and chooses next": (

@@ -15,8 +15,8 @@ from warplab.views.drawing.matrix import WIDTH, Matrix
 _RANKS, _CELL, _ROW, _PANEL = 3, 40, 32, 138
 
 
-def _ring() -> Picture:
-    canvas, lines = Canvas(), []
+def _ring(canvas: Canvas) -> Picture:
+    lines = []
     held = [[10**rank * (chunk + 1) for chunk in range(_RANKS)] for rank in range(_RANKS)]
     sums, steps = [sum(column) for column in zip(*held, strict=True)], 2 * (_RANKS - 1)
     for step in range(steps + 1):
@@ -47,8 +47,8 @@ def _ring() -> Picture:
     return canvas.picture(WIDTH, 198, alt, "\n".join(lines))
 
 
-def _split_mlp() -> Picture:
-    canvas, cell, x = Canvas(), 13, 20.0
+def _split_mlp(canvas: Canvas) -> Picture:
+    cell, x = 13, 20.0
     shapes = {"x": (3, 4), "up": (4, 12), "hidden": (3, 12), "down": (12, 4), "partial": (3, 4)}
     for (name, (rows, columns)), sign in zip(shapes.items(), "@→@→ ", strict=True):
         matrix = Matrix(canvas, x, 112 - rows * cell / 2, rows, columns, cell)

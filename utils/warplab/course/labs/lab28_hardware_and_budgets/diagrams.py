@@ -19,8 +19,8 @@ from warplab.views.drawing.matrix import WIDTH, Matrix, explained
 _PITCH, _SIDE = 66, 42
 
 
-def _systolic_array() -> Picture:
-    canvas, left, top = Canvas(), 236, 34
+def _systolic_array(canvas: Canvas) -> Picture:
+    left, top = 236, 34
     for row in range(3):
         y = top + row * _PITCH
         for column in range(3):
@@ -49,8 +49,8 @@ def _systolic_array() -> Picture:
     return explained(canvas, 450, 280, notes)
 
 
-def _lost_work() -> Picture:
-    canvas, x = Canvas(), 20.0
+def _lost_work(canvas: Canvas) -> Picture:
+    x = 20.0
     work, save = (PALE_GREEN, 130), (BLUE, 14)
     for fill, length in (work, save, work, save, (HATCHED, 80), (ORANGE, 40), work, save, work):
         canvas.box(x, 44, length, 40, fill, PAPER, 2)
@@ -69,8 +69,7 @@ def _lost_work() -> Picture:
     return canvas.picture(WIDTH, 150, alt)
 
 
-def _check_bits() -> Picture:
-    canvas = Canvas()
+def _check_bits(canvas: Canvas) -> Picture:
     words = {"stored: 2 ^ 3 ^ 4 ^ 5 = 0, four ones": "00111100"}
     words["read: 2 ^ 3 ^ 4 ^ 5 ^ 6 = 6, five ones"] = "00111110"
     for n, (caption, bits) in enumerate(words.items()):

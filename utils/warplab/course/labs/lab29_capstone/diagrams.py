@@ -23,8 +23,7 @@ _GROUPS = {
 _COLUMN, _STEP = 146, 30
 
 
-def _launches_of_a_block() -> Picture:
-    canvas = Canvas()
+def _launches_of_a_block(canvas: Canvas) -> Picture:
     for column, (name, steps) in enumerate(_GROUPS.items()):
         x = 20 + column * _COLUMN
         canvas.text(x + 64, 22, name, 12, anchor="middle")
@@ -44,8 +43,8 @@ def _launches_of_a_block() -> Picture:
     return canvas.picture(WIDTH, 234, alt)
 
 
-def _a_warp_for_each_row() -> Picture:
-    canvas, cell, lanes = Canvas(), 20, 4
+def _a_warp_for_each_row(canvas: Canvas) -> Picture:
+    cell, lanes = 20, 4
     x, W = Matrix(canvas, 20, 32, 1, 16, cell), Matrix(canvas, 20, 86, 6, 16, cell)
     y = Matrix(canvas, 370, 86, 6, 1, cell)
     W.fill(PALE_GREY, 0, 0, 6, 16)
