@@ -4,6 +4,7 @@ Its shape broadcasts to (blocks, threads). An axis stays 1 for as long as the va
 along it, so an address that depends only on threadIdx is checked once for all blocks.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import ml_dtypes
@@ -27,6 +28,14 @@ DTYPES: dict[str, np.dtype] = {
     "e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
     "e5m2": np.dtype(ml_dtypes.float8_e5m2),
     "pred": np.dtype(np.bool_),
+}
+REDUCTIONS = {
+    "add": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
 }
 LANE_BITS = (np.uint32(1) << np.arange(WARP_SIZE, dtype=np.uint32)).astype(np.uint32)
 
@@ -116,3 +125,11 @@ def first_of(mask: Mask) -> tuple[int, int]:
 
 def lane_value(value: Lanes, lane: tuple[int, int]) -> Any:
     return value.item(lane[0] % value.shape[0], lane[1] % value.shape[1])
+
+
+def by_value(values: Lanes, mask: Mask) -> Iterator[tuple[Any, Mask]]:
+    """Each value that the threads in `mask` hold, with the threads that hold it."""
+    while mask.any():
+        value = lane_value(values, first_of(mask))
+        yield value, mask & (values == value)
+        mask = mask & (values != value)

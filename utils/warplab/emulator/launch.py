@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from warplab.hardware import WARP_SIZE
-from warplab.ptx.program import Module
+from warplab.ptx.program import Function, Module
 from warplab.ptx.source import ArrayLabel, Source
 
 Dim3 = tuple[int, int, int]
@@ -48,6 +48,10 @@ class Launch:
     """The arrays among the arguments, by address."""
     residence: Residence | None = None
     """None sets no limit."""
+
+    @property
+    def kernel(self) -> Function:
+        return self.module.functions[self.entry]
 
     @property
     def threads(self) -> int:

@@ -15,6 +15,8 @@ from warplab.ptx.program import TYPE_BYTES
 Step = Callable[[Frame], None]
 Marked = tuple[Lanes, Lanes | None]
 """A value and its mark."""
+Values = Sequence[Marked]
+Exchange = Callable[[BlockBatch, Mask, Lanes, Values], Values]
 
 SIGNED, UNSIGNED_TYPES, BITS = "s16 s32 s64", "u16 u32 u64", "b16 b32 b64"
 INTEGERS = f"{SIGNED} {UNSIGNED_TYPES}"
@@ -32,7 +34,7 @@ class Collective:
     inputs: Sequence[tuple[Reader, list[str]]]
     """Each with the registers that it reads."""
     outputs: Sequence[Writer]
-    exchange: Callable[[BlockBatch, Mask, Lanes, list[Marked]], Sequence[Marked]]
+    exchange: Exchange
     """From the batch, the threads that have met, their members and their inputs."""
 
 

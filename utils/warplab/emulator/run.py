@@ -39,7 +39,7 @@ def run_launch(
 
     Bounds, alignment and barriers are always checked. `find_faults` adds races and unset values.
     """
-    if launch.module.functions[launch.entry].cluster_blocks > 1:
+    if launch.kernel.cluster_blocks > 1:
         raise UnsupportedError(
             "the emulator does not have thread-block clusters, which __cluster_dims__ asks for.\n"
             "The kernel may be right. It needs a real GPU to run."

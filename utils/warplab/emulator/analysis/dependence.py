@@ -8,7 +8,8 @@ from warplab.ptx.flow import basic_blocks
 from warplab.ptx.program import Function, Instruction
 
 _ORDERING = frozenset({"acquire", "release", "acq_rel"})
-_UNCACHED = frozenset({"volatile", "relaxed", "acquire"})
+UNCACHED = frozenset({"volatile", "relaxed", "acquire"})
+"""With one of these, a load sees what another thread has just written."""
 
 
 def feeding(function: Function, registers: Iterable[str]) -> frozenset[str]:
@@ -88,7 +89,7 @@ def _may_wait_for_blocks(function: Function) -> bool:
 
 def _sees_other_blocks(instruction: Instruction) -> bool:
     return instruction.opcode == "atom" or (
-        instruction.opcode == "ld" and not _UNCACHED.isdisjoint(instruction.modifiers)
+        instruction.opcode == "ld" and not UNCACHED.isdisjoint(instruction.modifiers)
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 
-from warplab.emulator.analysis.dependence import branch_inputs, feeding, times_a_back_off
+from warplab.emulator.analysis.dependence import UNCACHED, branch_inputs, feeding, times_a_back_off
 from warplab.ptx.effects import (
     HAVE_HIDDEN_INPUTS,
     JUMPS,
@@ -37,7 +37,7 @@ def control_slice(module: Module, entry: str) -> Module | None:
 
     def needs_others(instruction: Instruction) -> bool:
         is_input = instruction.opcode == "ld" and instruction.space in ("global", "const")
-        is_flag = not {"volatile", "relaxed", "acquire"}.isdisjoint(instruction.modifiers)
+        is_flag = not UNCACHED.isdisjoint(instruction.modifiers)
         return is_flag if is_input else _looks_beyond_registers(instruction)
 
     return _slice(module, _without_waits(module.functions[entry]), frozenset(), needs_others)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from warplab.emulator.jit import cached_njit
-from warplab.emulator.lanes import Lanes, Mask, first_of, lane_value, widen
+from warplab.emulator.lanes import Lanes, Mask, by_value, first_of, lane_value, widen
 from warplab.emulator.memory.regions import GENERIC_BASE, Region, window_of
 from warplab.emulator.memory.view_bounds import in_gap
 from warplab.emulator.state.frames import BlockBatch
@@ -55,17 +55,14 @@ def locate(
         return [(region, offsets, mask)]
 
     generic, parts = address + displacement, []
-    windows = window_of(generic)
-    while mask.any():
-        window = lane_value(windows, first_of(mask))
-        inside, region = mask & (windows == window), batch.find(window)
+    for window, inside in by_value(window_of(generic), mask):
+        region = batch.find(window)
         offsets = _offsets_in(region, access, generic, 0, inside) if region else None
         if region is None or offsets is None:
             raise _fault(batch, access, region, generic, inside)
         if region.base in batch.run.layout.slices.windows:
             _require_in_slice(batch, access, region, offsets)
         parts.append((region, offsets, inside))
-        mask = mask & ~inside
     return parts
 
 

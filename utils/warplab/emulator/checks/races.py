@@ -32,9 +32,8 @@ def check_race(
     use: Use,
     compare: Comparison | None = None,
 ) -> None:
-    run, is_shared = batch.run, region.space == "shared"
-    shadow, now = _shadow(batch, region), len(run.history)
-    run.history.append(instruction)
+    is_shared = region.space == "shared"
+    shadow, now = _shadow(batch, region), batch.run.tick(instruction)
     if use >= Use.ATOMIC_READ and not is_shared:
         _check_scopes(batch, instruction, region, offsets, size, use)
     rivals = shadow.rivals(offsets, size, use, now, batch.first, batch.ordering)
@@ -52,7 +51,7 @@ def check_race(
         others = Record.unpack(rivals)
         in_flight = (clocks.channel_at(others.time) != 0) & (others.block == mine.block)
         _report(batch, region, offsets, rivals * in_flight, mine)
-    _drop_handed_over(batch, rivals)
+    _drop_released(batch, rivals)
     if use == Use.WRITE and compare:
         _drop_equal_writes(batch, region, offsets, mine, rivals, *compare())
     elif use != Use.ATOMIC_WRITE and (rewrites := batch.same_value_writes.get(region)):
@@ -73,9 +72,8 @@ def check_work(
     writers_agree: Callable[[], bool],
 ) -> None:
     """The same for asynchronous work, in which a thread may have many offsets."""
-    clocks, now = batch.clocks, len(batch.run.history)
+    clocks, now = batch.clocks, batch.run.tick(instruction)
     assert clocks is not None
-    batch.run.history.append(instruction)
     clocks.issue(now, channel)
     shadow = _shadow(batch, region)
     rivals = shadow.rivals(offsets, size, use, now, batch.first, batch.ordering, threads)
@@ -131,15 +129,12 @@ def _check_scopes(
     use, ordering = use_between_blocks(instruction, use), ordered_within_blocks(*batch.shape)
     if (rivals := shadow.rivals(offsets, size, use, now, batch.first, ordering)) is None:
         return
-    _drop_handed_over(batch, rivals)
-    if (racing := np.asarray(rivals.any(axis=0))).any():
-        row, thread = lane = first_of(racing)
-        rival = Record.unpack(int(rivals[:, row, thread].max()))
-        me = Record(now, batch.first + row, thread, use)
-        raise race_error(batch, region, lane_value(offsets, lane), rival, me)
+    _drop_released(batch, rivals)
+    mine = Record(now, batch.first, np.arange(batch.threads), use)
+    _report(batch, region, offsets, rivals, mine)
 
 
-def _drop_handed_over(batch: BlockBatch, rivals: Lanes) -> None:
+def _drop_released(batch: BlockBatch, rivals: Lanes) -> None:
     if batch.release_acquire:
         where = np.nonzero(rivals)
         rivals[where] *= ~batch.release_acquire.come_after(rivals[where], *where[1:])

@@ -21,7 +21,7 @@ from warplab.emulator.instructions.cas_loops import swap_with_retries
 from warplab.emulator.instructions.loads_and_stores import SCOPES
 from warplab.emulator.instructions.rounding import ELEMENT_OF, flush
 from warplab.emulator.jit import cached_njit
-from warplab.emulator.lanes import DTYPES, Lanes, as_bits, expand
+from warplab.emulator.lanes import DTYPES, REDUCTIONS, Lanes, as_bits, expand
 from warplab.emulator.operands import InstructionSite, items_of
 from warplab.emulator.registry import ANY_TYPE, Step, decoder
 from warplab.emulator.state.frames import Frame
@@ -32,17 +32,9 @@ from warplab.ptx.effects import read_by
 Update = Callable[..., Lanes]
 
 
-_UPDATES: dict[str, Update] = {
-    "add": np.add,
-    "min": np.minimum,
-    "max": np.maximum,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-}
 _ONE_BY_ONE = ("exch", "cas", "inc", "dec")
 _MODIFIERS = (
-    f"{' '.join([*_UPDATES, *_ONE_BY_ONE])} global shared shared::cta {SCOPES} noftz v2 v4 v8"
+    f"{' '.join([*REDUCTIONS, *_ONE_BY_ONE])} global shared shared::cta {SCOPES} noftz v2 v4 v8"
 )
 _CROWDED = 64
 
@@ -110,13 +102,13 @@ def atomic(site: InstructionSite) -> Step:
     reads = is_result_used(site.function, instruction)
     space, size = instruction.space, instruction.access_bytes
     access = Access(instruction, "atomic", space, size, is_strong=True, may_wait=reads)
-    name, dtype = site.choice(*_UPDATES, *_ONE_BY_ONE), DTYPES[type_]
+    name, dtype = site.choice(*REDUCTIONS, *_ONE_BY_ONE), DTYPES[type_]
     if name in _ONE_BY_ONE:
         apply = partial(_replacing, name)
     elif type_ in ELEMENT_OF:
-        apply = partial(_in_turn, partial(_on_halves, _UPDATES[name], DTYPES[ELEMENT_OF[type_]]))
+        apply = partial(_in_turn, partial(_on_halves, REDUCTIONS[name], DTYPES[ELEMENT_OF[type_]]))
     else:
-        apply = partial(_in_turn, _UPDATES[name])
+        apply = partial(_in_turn, REDUCTIONS[name])
 
     def step(frame: Frame) -> None:
         batch = frame.batch

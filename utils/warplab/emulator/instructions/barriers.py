@@ -4,7 +4,7 @@ import numpy as np
 
 from warplab.emulator.lanes import Lanes, Mask, lane_value
 from warplab.emulator.operands import InstructionSite
-from warplab.emulator.registry import BarrierWait, Collective, Marked, Step, decoder
+from warplab.emulator.registry import BarrierWait, Collective, Step, Values, decoder
 from warplab.emulator.state.frames import BlockBatch, Frame
 from warplab.emulator.state.uninitialized import require_set
 from warplab.emulator.sync import named_barriers
@@ -14,7 +14,7 @@ from warplab.ptx.program import names_in
 
 @decoder("bar.warp.sync")
 def synchronise_warp(site: InstructionSite) -> Collective:
-    def exchange(batch: BlockBatch, met: Mask, members: Lanes, _: list[Marked]) -> list[Marked]:
+    def exchange(batch: BlockBatch, met: Mask, members: Lanes, _: Values) -> Values:
         batch.ordering.synchronise_lanes(met, members, batch.run.now)
         if batch.release_acquire:
             batch.release_acquire.meet_in_warps(met, members)
@@ -54,7 +54,7 @@ def synchronise_block(site: InstructionSite) -> Collective | BarrierWait:
     if any(number_and_count(other)[0] == barrier for other in named):
         return _named_barrier(site, reduction)
 
-    def exchange(batch: BlockBatch, met: Mask, _: Lanes, inputs: list[Marked]) -> list[Marked]:
+    def exchange(batch: BlockBatch, met: Mask, _: Lanes, inputs: Values) -> Values:
         batch.ordering.synchronise_blocks(met, batch.run.now)
         if batch.release_acquire:
             batch.release_acquire.meet_in_blocks(met)

@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from warplab.emulator.lanes import Lanes, halves, packed
+from warplab.emulator.lanes import REDUCTIONS, Lanes, halves, packed
 from warplab.emulator.operands import InstructionSite
 from warplab.emulator.registry import Step, decoder, instruction, pure_step
-
-_ON_PAIRS = {"add": np.add, "min": np.minimum, "max": np.maximum}
 
 
 def _elements(value: Lanes, count: int) -> list[Lanes]:
@@ -45,5 +43,5 @@ def absolute_differences(site: InstructionSite) -> Step:
 @instruction("add min max", "s16x2 u16x2", optional="relu")
 def on_pairs(a: Lanes, b: Lanes, *, site: InstructionSite) -> Lanes:
     element = np.dtype(np.int16 if site.has("s16x2") else np.uint16)
-    results = map(_ON_PAIRS[site.instruction.opcode], halves(a, element), halves(b, element))
+    results = map(REDUCTIONS[site.instruction.opcode], halves(a, element), halves(b, element))
     return packed([np.maximum(x, 0) if site.has("relu") else x for x in results])

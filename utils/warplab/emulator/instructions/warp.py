@@ -1,28 +1,26 @@
 """Shuffles, votes and the other exchanges between the lanes of a warp."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from warplab.emulator.lanes import LANE_BITS, Lanes, Mask, by_warp, expand, warp_bits, widen
+from warplab.emulator.lanes import (
+    LANE_BITS,
+    REDUCTIONS,
+    Lanes,
+    Mask,
+    by_warp,
+    expand,
+    warp_bits,
+    widen,
+)
 from warplab.emulator.operands import InstructionSite, items_of
-from warplab.emulator.registry import Collective, Marked, Step, decoder
+from warplab.emulator.registry import Collective, Exchange, Step, Values, decoder
 from warplab.emulator.state.frames import BlockBatch, UnsetLoad
 from warplab.emulator.state.special_registers import special_register
 from warplab.emulator.state.uninitialized import new_mark
 from warplab.hardware import WARP_SIZE
 from warplab.ptx.program import names_in
-
-Exchange = Callable[[BlockBatch, Mask, Lanes, list[Marked]], Sequence[Marked]]
-
-_REDUCTIONS = {
-    "add": np.add,
-    "min": np.minimum,
-    "max": np.maximum,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-}
 
 
 def _collective(site: InstructionSite, types: Sequence[str], exchange: Exchange) -> Collective:
@@ -47,9 +45,7 @@ def _from_lanes(value: Lanes, source: Lanes, threads: int) -> Lanes:
 def shuffle(site: InstructionSite) -> Collective:
     mode = site.choice("up", "down", "bfly", "idx")
 
-    def exchange(
-        batch: BlockBatch, met: Mask, members: Lanes, inputs: list[Marked]
-    ) -> list[Marked]:
+    def exchange(batch: BlockBatch, met: Mask, members: Lanes, inputs: Values) -> Values:
         (value, mark), (amount, amount_mark), (control, _) = inputs
         lane = special_register(batch, "%laneid").view(np.int32)
         amount, segment = amount & 31, control >> 8 & 31
@@ -97,9 +93,7 @@ def _pooled_mark(batch: BlockBatch, met: Mask, members: Lanes, mark: Lanes | Non
 def vote(site: InstructionSite) -> Collective:
     mode = site.choice("all", "any", "uni", "ballot")
 
-    def exchange(
-        batch: BlockBatch, met: Mask, members: Lanes, inputs: list[Marked]
-    ) -> list[Marked]:
+    def exchange(batch: BlockBatch, met: Mask, members: Lanes, inputs: Values) -> Values:
         ((predicate, mark),) = inputs
         ballot, voters = warp_bits(met & predicate) & members, warp_bits(met) & members
         everyone, anyone = ballot == voters, ballot != 0
@@ -111,9 +105,7 @@ def vote(site: InstructionSite) -> Collective:
 
 @decoder("match.any.sync match.all.sync", "b32 b64")
 def match(site: InstructionSite) -> Collective:
-    def exchange(
-        batch: BlockBatch, met: Mask, members: Lanes, inputs: list[Marked]
-    ) -> list[Marked]:
+    def exchange(batch: BlockBatch, met: Mask, members: Lanes, inputs: Values) -> Values:
         ((value, mark),) = inputs
         alike = _peers(met, members) & (_seen_by_all(batch, value) == value[..., None])
         lanes = np.packbits(alike, axis=2, bitorder="little").view(np.uint32)[..., 0]
@@ -126,18 +118,16 @@ def match(site: InstructionSite) -> Collective:
     return _collective(site, site.instruction.types, exchange)
 
 
-@decoder("redux.sync", "u32 s32 b32", optional=" ".join(_REDUCTIONS))
+@decoder("redux.sync", "u32 s32 b32", optional=" ".join(REDUCTIONS))
 def reduce_across_warp(site: InstructionSite) -> Collective:
-    name = site.choice(*_REDUCTIONS)
+    name = site.choice(*REDUCTIONS)
 
-    def exchange(
-        batch: BlockBatch, met: Mask, members: Lanes, inputs: list[Marked]
-    ) -> list[Marked]:
+    def exchange(batch: BlockBatch, met: Mask, members: Lanes, inputs: Values) -> Values:
         ((value, mark),) = inputs
         # A lane that takes no part contributes something that changes nothing.
         neutral = np.zeros_like(value) if name in ("add", "xor") else value
         seen = np.where(_peers(met, members), _seen_by_all(batch, value), neutral[..., None])
-        result = _REDUCTIONS[name].reduce(seen, axis=2, dtype=value.dtype)
+        result = REDUCTIONS[name].reduce(seen, axis=2, dtype=value.dtype)
         return [(result, _pooled_mark(batch, met, members, mark))]
 
     return _collective(site, site.instruction.types, exchange)
@@ -147,7 +137,7 @@ def reduce_across_warp(site: InstructionSite) -> Collective:
 def elect(site: InstructionSite) -> Collective:
     """PTX promises only the same leader each time. This is the lowest lane."""
 
-    def exchange(batch: BlockBatch, met: Mask, members: Lanes, _: list[Marked]) -> list[Marked]:
+    def exchange(batch: BlockBatch, met: Mask, members: Lanes, _: Values) -> Values:
         leader = _peers(met, members).argmax(axis=2).astype(np.uint32)
         return [(leader, None), (leader == special_register(batch, "%laneid"), None)]
 

@@ -15,34 +15,31 @@ _UNKNOWN = ""
 
 def read_only_windows(launch: Launch) -> frozenset[int]:
     """Reading these needs no race check."""
-    kernel = launch.module.functions[launch.entry]
-    if _UNKNOWN in (written := _written_parameters(kernel, frozenset(launch.module.functions))):
+    written = _written_parameters(launch.kernel, frozenset(launch.module.functions))
+    if _UNKNOWN in written:
         return frozenset()
-    others = {parameter.name for parameter in kernel.parameters} - written
+    others = {parameter.name for parameter in launch.kernel.parameters} - written
     return _windows(launch, others) - _windows(launch, written)
 
 
 def writable_windows(launch: Launch) -> frozenset[int]:
     """The arrays that the kernel is known to have a store to, whether or not a thread makes it."""
-    kernel = launch.module.functions[launch.entry]
-    written = _windows(launch, _written_parameters(kernel, frozenset(launch.module.functions)))
-    return written.intersection(map(window_of, launch.arrays))
+    written = _written_parameters(launch.kernel, frozenset(launch.module.functions))
+    return _windows(launch, written).intersection(map(window_of, launch.arrays))
 
 
 def control_windows(launch: Launch) -> frozenset[int]:
     """The arrays whose values decide the kernel's addresses or branches."""
-    kernel = launch.module.functions[launch.entry]
     if len(launch.module.reachable_from(launch.entry)) > 1:
-        return _windows(launch, {parameter.name for parameter in kernel.parameters})
-    return _windows(launch, _control_addresses(kernel))
+        return _windows(launch, {parameter.name for parameter in launch.kernel.parameters})
+    return _windows(launch, _control_addresses(launch.kernel))
 
 
 def _windows(launch: Launch, names: Collection[str]) -> frozenset[int]:
     """Where the parameters of these names, or any part of them, may point."""
-    parameters = launch.module.functions[launch.entry].parameters
     return frozenset(
         window_of(int.from_bytes(argument[start : start + 8], "little"))
-        for parameter, argument in zip(parameters, launch.arguments, strict=True)
+        for parameter, argument in zip(launch.kernel.parameters, launch.arguments, strict=True)
         if parameter.name in names
         for start in range(0, len(argument) - 7, 8)
     )

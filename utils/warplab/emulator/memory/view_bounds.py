@@ -49,7 +49,7 @@ def _origins(kernel: Function, access: Instruction) -> frozenset[str]:
 
 class ArraySlices:
     def __init__(self, launch: Launch, memory: DeviceMemory) -> None:
-        self._kernel = launch.module.functions[launch.entry]
+        self._kernel = launch.kernel
         self._known: dict[tuple[Instruction, int], tuple[int, range] | None] = {}
         self._pointers: dict[str, int] = {}
         self._extents: dict[int, range] = {}

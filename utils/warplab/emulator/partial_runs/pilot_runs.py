@@ -43,6 +43,9 @@ STRAGGLERS, STRAGGLING_INSTRUCTIONS = 1 / 8, 400
 MAX_BATCH_SECONDS = 10
 INSTRUCTIONS_PER_NEW_MASK = 3
 
+Listener = Callable[[Numbers, Target, Lanes, int], None]
+"""Is told the blocks, the array, a row of offsets or -1 for each block, and the access's size."""
+
 
 class _Enough(Exception):
     pass
@@ -90,11 +93,11 @@ class _PathCounter(BatchCounter):
 
 
 class GlobalAccesses(BatchCounter):
-    """Counts nothing, and gives `note` each access to global memory, with a row for each block."""
+    """Counts nothing, and tells `listener` of each access to global memory."""
 
-    def __init__(self, numbers: Numbers) -> None:
+    def __init__(self, numbers: Numbers, listener: Listener) -> None:
         super().__init__(Counts(), numbers, np.ones(len(numbers)))
-        self._traffic = Traffic()
+        self._listener, self._traffic = listener, Traffic()
 
     def block(self, block: Block, mask: Mask) -> None:
         pass
@@ -106,19 +109,17 @@ class GlobalAccesses(BatchCounter):
         self, instruction: Instruction, kind: str, region: Region, offsets: Lanes, size: int
     ) -> Traffic:
         if region.space == "global":
+            target = Target(region.space, kind, region.base, region.size)
             rows = np.broadcast_to(offsets, (len(self.numbers), offsets.shape[1]))
-            self.note(kind, region, rows, size)
+            self._listener(self.numbers, target, rows, size)
         return self._traffic
-
-    def note(self, kind: str, region: Region, offsets: Lanes, size: int) -> None:
-        raise NotImplementedError
 
 
 class _FirstAccesses(GlobalAccesses):
     """Notes where blocks go in each array, until it has seen all that are `wanted`."""
 
     def __init__(self, numbers: Numbers, wanted: Collection[Target]) -> None:
-        super().__init__(numbers)
+        super().__init__(numbers, self._note)
         self.offsets: dict[Target, list[Lanes]] = defaultdict(list)
         self._wanted, self._instructions = set(wanted), 0
 
@@ -127,13 +128,19 @@ class _FirstAccesses(GlobalAccesses):
             raise _Enough
         self._instructions += len(block.instructions) + 1
 
-    def note(self, kind: str, region: Region, offsets: Lanes, size: int) -> None:
-        noted = self.offsets[Target(region.space, kind, region.base, region.size)]
-        if len(noted) < NOTED_ACCESSES:
-            noted.append(offsets)
+    def _note(self, numbers: Numbers, target: Target, offsets: Lanes, size: int) -> None:
+        if len(self.offsets[target]) < NOTED_ACCESSES:
+            self.offsets[target].append(offsets)
 
 
 Counter = TypeVar("Counter", bound=BatchCounter)
+
+
+def observed(run: LaunchState, first: int, observer: BatchCounter) -> Scheduler:
+    """For the observer's blocks, which start at `first` among those of `run`."""
+    batch = BlockBatch(run, first, len(observer.numbers), observer.weights)
+    batch.counter = observer
+    return Scheduler(batch)
 
 
 def _pilot_run(
@@ -144,12 +151,9 @@ def _pilot_run(
         observer = counter(some)
         # The run that counts reports any fault.
         with memory.scratch(), np.errstate(all="ignore"), suppress(_Enough, KernelError):
-            run = LaunchState(
-                launch, memory, Layout(launch, memory), some, MAX_BATCH_SECONDS, is_sample=True
-            )
-            batch = BlockBatch(run, 0, len(some), observer.weights)
-            batch.counter = observer
-            Scheduler(batch).run()
+            layout = Layout(launch, memory)
+            run = LaunchState(launch, memory, layout, some, MAX_BATCH_SECONDS, is_sample=True)
+            observed(run, 0, observer).run()
         yield observer
 
 
@@ -160,7 +164,7 @@ class PathCounts:
         branches = control_slice(launch.module, launch.entry)
         self._launch = replace(launch, module=branches or launch.module)
         self._memory, self._is_whole = memory, branches is None
-        self._are_linked = blocks_depend_on_each_other(launch.module.functions[launch.entry])
+        self._are_linked = blocks_depend_on_each_other(launch.kernel)
         self._functions = self._launch.module.reachable_from(launch.entry)
         self._latest: list[_PathCounter] = []
         self.affordable_blocks = 0

@@ -35,9 +35,8 @@ def _needs_more_than_arguments(kernel: Function, instruction: Instruction) -> bo
 def store_slice(module: Module, entry: str) -> Module | None:
     """Its stores write meaningless values. None if data or other blocks decide where they go."""
     kernel, *callees = module.reachable_from(entry)
-    if blocks_depend_on_each_other(kernel) or any(
-        writes_global(i) for f in callees for i in f.body
-    ):
+    callees_write = any(writes_global(i) for callee in callees for i in callee.body)
+    if callees_write or blocks_depend_on_each_other(kernel):
         return None
     blocks = basic_blocks(kernel)
     dependence = ControlDependence(blocks)

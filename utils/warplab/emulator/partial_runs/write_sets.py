@@ -1,38 +1,27 @@
 """Which bytes of global memory the blocks of a large launch write, and which a few blocks read."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from warplab.emulator.counters.counts import Target
 from warplab.emulator.jit import cached_njit
 from warplab.emulator.lanes import Lanes, Mask
 from warplab.emulator.launch import Launch
 from warplab.emulator.memory.layout import Layout
-from warplab.emulator.memory.regions import DeviceMemory, Region
-from warplab.emulator.partial_runs.pilot_runs import GlobalAccesses
+from warplab.emulator.memory.regions import DeviceMemory
+from warplab.emulator.partial_runs.pilot_runs import GlobalAccesses, Listener, observed
 from warplab.emulator.partial_runs.store_slice import store_slice
 from warplab.emulator.sampling import Numbers
-from warplab.emulator.scheduler.scheduler import Scheduler
-from warplab.emulator.state.frames import BlockBatch, LaunchState
+from warplab.emulator.state.frames import LaunchState
 
 ByteMasks = dict[int, NDArray[np.bool_]]
 """For each allocation, by its address: a flag for every byte."""
-Listener = Callable[[Numbers, Region, Lanes, int], None]
-"""Is told the blocks, the region, each thread's offset or -1, and the size of the access."""
 
 _MANY = 255
 """A count of writes stays at this."""
-
-
-class _Observer(GlobalAccesses):
-    def __init__(self, numbers: Numbers, listener: Listener) -> None:
-        super().__init__(numbers)
-        self._listener = listener
-
-    def note(self, kind: str, region: Region, offsets: Lanes, size: int) -> None:
-        self._listener(self.numbers, region, offsets, size)
 
 
 def _observe(
@@ -41,10 +30,8 @@ def _observe(
     run = LaunchState(launch, memory, Layout(launch, memory), numbers, max_seconds, is_sample=True)
     with np.errstate(all="ignore"):
         for first in range(0, len(numbers), launch.blocks_per_batch):
-            observer = _Observer(numbers[first : first + launch.blocks_per_batch], listener)
-            batch = BlockBatch(run, first, len(observer.weights), observer.weights)
-            batch.counter = observer
-            scheduler = Scheduler(batch)
+            observer = GlobalAccesses(numbers[first : first + launch.blocks_per_batch], listener)
+            scheduler = observed(run, first, observer)
             scheduler.loop_skipper = None  # it would leave accesses out
             scheduler.run()
 
@@ -96,15 +83,15 @@ def find_writers(
     is_chosen = np.zeros(launch.blocks, bool)
     is_chosen[[0, -1]] = True
 
-    def add(numbers: Numbers, region: Region, offsets: Lanes, size: int) -> None:
-        if region.base not in counts:
-            counts[region.base] = np.zeros(region.size, np.uint8)
-        _count(offsets, size, 1, counts[region.base])
-        if region.base in wanted:
-            is_chosen[numbers] |= _rows_that_touch(offsets, size, wanted[region.base])
+    def add(numbers: Numbers, target: Target, offsets: Lanes, size: int) -> None:
+        if target.base not in counts:
+            counts[target.base] = np.zeros(target.size, np.uint8)
+        _count(offsets, size, 1, counts[target.base])
+        if target.base in wanted:
+            is_chosen[numbers] |= _rows_that_touch(offsets, size, wanted[target.base])
 
-    def subtract(numbers: Numbers, region: Region, offsets: Lanes, size: int) -> None:
-        _count(offsets, size, -1, counts[region.base])
+    def subtract(numbers: Numbers, target: Target, offsets: Lanes, size: int) -> None:
+        _count(offsets, size, -1, counts[target.base])
 
     _observe(launch, memory, np.arange(launch.blocks), max_seconds, add)
     chosen = np.flatnonzero(is_chosen)
@@ -123,9 +110,9 @@ def mark_accesses(
 ) -> None:
     """Add to `flags` all that these blocks read or write. `memory` is spoilt."""
 
-    def mark(numbers: Numbers, region: Region, offsets: Lanes, size: int) -> None:
-        if region.base not in flags:
-            flags[region.base] = np.zeros(region.size, bool)
-        _mark(offsets, size, flags[region.base])
+    def mark(numbers: Numbers, target: Target, offsets: Lanes, size: int) -> None:
+        if target.base not in flags:
+            flags[target.base] = np.zeros(target.size, bool)
+        _mark(offsets, size, flags[target.base])
 
     _observe(launch, memory, numbers, max_seconds, mark)

@@ -92,13 +92,9 @@ def _copy(
     destination, given = target.call_parameter(target_name, declared.size)
     threads = expand(mask, source.batch.shape).ravel()
     destination.data[threads, given] = origin.data[threads, taken]
-    if origin.marks is not None and destination.marks is None:
-        destination.marks = np.zeros_like(destination.data)
-    if destination.marks is not None:
-        marks = 0 if origin.marks is None else origin.marks[threads, taken]
-        destination.marks[threads, given] = marks
-    if origin.set_bits is not None and destination.set_bits is None:
-        destination.set_bits = np.zeros_like(destination.data)
-    if destination.set_bits is not None:
-        set_bits = 0 if origin.set_bits is None else origin.set_bits[threads, taken]
-        destination.set_bits[threads, given] = set_bits
+    for table in ("marks", "set_bits"):
+        known = getattr(origin, table)
+        if known is not None and getattr(destination, table) is None:
+            setattr(destination, table, np.zeros_like(destination.data))
+        if (kept := getattr(destination, table)) is not None:
+            kept[threads, given] = 0 if known is None else known[threads, taken]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import warplab.emulator.instructions  # noqa: F401  (fills the registry)
+from warplab.emulator.analysis.dependence import UNCACHED
 from warplab.emulator.checks.uninitialized_bits import following_bits
 from warplab.emulator.checks.wgmma_registers import watching_accumulators
 from warplab.emulator.happens_before.vector_clocks import WARPGROUP
@@ -15,8 +16,6 @@ from warplab.hardware import WARP_SIZE
 from warplab.ptx.effects import JUMPS, LEAVES, MATRIX_OPCODES, read_by, written_by
 from warplab.ptx.flow import Block, basic_blocks
 from warplab.ptx.program import Function, Instruction
-
-_POLLING_LOADS = {"volatile", "relaxed", "acquire"}
 
 
 @dataclass(eq=False)
@@ -46,7 +45,7 @@ def decode_function(function: Function) -> list[DecodedBlock]:
 
 def _may_poll(instruction: Instruction) -> bool:
     if instruction.opcode == "ld":
-        return bool(_POLLING_LOADS.intersection(instruction.modifiers))
+        return bool(UNCACHED.intersection(instruction.modifiers))
     return instruction.opcode in ("atom", "nanosleep", "call")
 
 

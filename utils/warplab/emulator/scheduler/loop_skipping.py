@@ -63,7 +63,7 @@ def _skeleton(kernel: Function, code: DecodedBlock, needed: frozenset[str]) -> S
 
 
 @dataclass
-class _Repetition:
+class _Streak:
     """Runs of one basic block, all by the same threads."""
 
     mask: Mask
@@ -74,7 +74,7 @@ class _Repetition:
 class LoopSkipper:
     def __init__(self, batch: BlockBatch) -> None:
         self._batch, self._instructions = batch, 0
-        self._repetitions: dict[DecodedBlock, _Repetition] = {}
+        self._streaks: dict[DecodedBlock, _Streak] = {}
 
     def steps(self, code: DecodedBlock, mask: Mask) -> Steps:
         self._instructions += _effort(code) + 1
@@ -83,23 +83,21 @@ class LoopSkipper:
         run = self._batch.run
         if (skeleton := _skeletons(run.layout.functions[0]).get(code)) is None:
             return code.steps
-        repetition = self._repetitions.get(code)
-        if repetition is None or not (
-            repetition.mask is mask or np.array_equal(repetition.mask, mask)
-        ):
+        streak = self._streaks.get(code)
+        if streak is None or not (streak.mask is mask or np.array_equal(streak.mask, mask)):
             self._close(code)
-            repetition = self._repetitions[code] = _Repetition(mask)
-        if repetition.turns == SETTLING_TURNS:
-            repetition.before = {key: totals.copy() for key, totals in self._totals(code).items()}
-        repetition.turns += 1
-        if repetition.turns <= SETTLING_TURNS + _measured_turns(code):
+            streak = self._streaks[code] = _Streak(mask)
+        if streak.turns == SETTLING_TURNS:
+            streak.before = {key: totals.copy() for key, totals in self._totals(code).items()}
+        streak.turns += 1
+        if streak.turns <= SETTLING_TURNS + _measured_turns(code):
             return code.steps
         # With stores left out, any later load could look like a fault.
         run.finds_faults, run.skips_turns = False, True
         return skeleton
 
     def finish(self) -> None:
-        for code in list(self._repetitions):
+        for code in list(self._streaks):
             self._close(code)
 
     def _totals(self, code: DecodedBlock) -> dict[object, Lanes]:
@@ -107,10 +105,10 @@ class LoopSkipper:
         return counter.traffic_of(set(code.block.instructions)) if counter else {}
 
     def _close(self, code: DecodedBlock) -> None:
-        repetition, measured = self._repetitions.pop(code, None), _measured_turns(code)
-        if repetition and (skipped := repetition.turns - SETTLING_TURNS - measured) > 0:
+        streak, measured = self._streaks.pop(code, None), _measured_turns(code)
+        if streak and (skipped := streak.turns - SETTLING_TURNS - measured) > 0:
             for key, totals in self._totals(code).items():
-                totals += (totals - repetition.before.get(key, 0)) * skipped / measured
+                totals += (totals - streak.before.get(key, 0)) * skipped / measured
 
 
 def _measured_turns(code: DecodedBlock) -> int:

@@ -95,6 +95,11 @@ class LaunchState:
         """The time of the latest access."""
         return len(self.history) - 1
 
+    def tick(self, instruction: Instruction) -> int:
+        """Give an access a time of its own, later than all so far."""
+        self.history.append(instruction)
+        return len(self.history) - 1
+
     @property
     def is_pilot(self) -> bool:
         """Whether it asks only where blocks go and what they touch."""
@@ -133,9 +138,7 @@ class LaunchState:
 class BlockBatch:
     """Blocks that run in lockstep. Each is padded with absent threads to whole warps."""
 
-    def __init__(
-        self, run: LaunchState, first: int, blocks: int, weights: NDArray[np.float64]
-    ) -> None:
+    def __init__(self, run: LaunchState, first: int, blocks: int, weights: Lanes) -> None:
         self.run, self.first, self.blocks = run, first, blocks
         self.threads = run.launch.warps * WARP_SIZE
         self.shape = (blocks, self.threads)

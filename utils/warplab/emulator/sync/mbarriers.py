@@ -8,13 +8,14 @@ import numpy as np
 from warplab.emulator.access import scatter, store_marks
 from warplab.emulator.checks.bounds import Access, locate
 from warplab.emulator.happens_before.vector_clocks import MAX_MBARRIERS, Channel
-from warplab.emulator.lanes import Lanes, Mask, compact, first_of, lane_value, uniform
+from warplab.emulator.lanes import Lanes, Mask, by_value, compact, first_of, lane_value, uniform
 from warplab.emulator.memory.regions import GENERIC_BASE
 from warplab.emulator.operands import InstructionSite
 from warplab.emulator.state.barriers import Mbarrier
 from warplab.emulator.state.frames import BlockBatch, Frame
 from warplab.errors import BarrierError, KernelError, RaceError, UnsupportedError
 from warplab.ptx.program import Instruction, Operand
+from warplab.wording import counted
 
 Named = list[tuple[Mbarrier, Mask]]
 """Each with the threads that name it."""
@@ -44,13 +45,11 @@ def finder(
         if batch.run.skips_turns:
             return named
         for region, offsets, mask in locate(batch, access, base(frame), displacement, frame.mask):
-            while mask.any():
-                offset = lane_value(offsets, first_of(mask))
+            for offset, users in by_value(offsets, mask):
                 if (barrier := batch.mbarriers.get(region.base + offset)) is None:
                     barrier = Mbarrier(region, offset, _next_channel(batch, instruction))
                     batch.mbarriers[region.base + offset] = barrier
-                named.append((barrier, compact(offsets == offset)))
-                mask = mask & (offsets != offset)
+                named.append((barrier, compact(users)))
         if not is_new:
             for barrier, mask in named:
                 _require_ready(batch, instruction, barrier, mask)
@@ -116,10 +115,7 @@ def _require_ready(
 
 
 def _tick(batch: BlockBatch, instruction: Instruction) -> int:
-    """A time of its own, later than every access so far."""
-    if batch.clocks:
-        batch.run.history.append(instruction)
-    return batch.run.now
+    return batch.run.tick(instruction) if batch.clocks else batch.run.now
 
 
 def _set(barrier: Mbarrier, blocks: Mask, **values: Any) -> None:
@@ -241,7 +237,7 @@ def _require_room(
         *where,
         mask & (total > barrier.pending),
         lambda name, of: (
-            f"and those with it make {_counted(of(total), 'arrival')} at {name}, but phase"
+            f"and those with it make {counted(of(total), 'arrival')} at {name}, but phase"
             f" {of(barrier.phase)} has {of(barrier.pending)} of {of(barrier.expected)} pending",
             advice,
         ),
@@ -322,7 +318,7 @@ def describe(batch: BlockBatch, barrier: Mbarrier, block: int) -> tuple[str, str
         lane_value(getattr(barrier, name), (block, 0))
         for name in ("phase", "pending", "expected", "bytes_expected", "bytes_arrived")
     )
-    missing = f"{pending} of {_counted(expected, 'arrival')}"
+    missing = f"{pending} of {counted(expected, 'arrival')}"
     if wanted:
         missing += f" and {wanted - arrived:,} of {wanted:,} bytes"
     state = f"{batch.run.mbarrier_name(barrier)} is in phase {phase}, with {missing} pending"
@@ -337,7 +333,3 @@ def describe(batch: BlockBatch, barrier: Mbarrier, block: int) -> tuple[str, str
         " each time that barrier comes round. On a new barrier, 1 passes at once."
     )
     return state, advice, False
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -3,7 +3,7 @@
 import numpy as np
 
 from warplab.emulator.happens_before.vector_clocks import Channel, Clocks
-from warplab.emulator.lanes import Lanes, Mask, any_lane, compact, first_of, lane_value
+from warplab.emulator.lanes import Lanes, Mask, any_lane, by_value, compact, first_of, lane_value
 from warplab.emulator.state.barriers import NamedBarrier
 from warplab.emulator.state.frames import BlockBatch, Frame
 from warplab.errors import BarrierError
@@ -45,9 +45,8 @@ def enter(
         advice = f"It must be a multiple of {WARP_SIZE}, and not 0: warps arrive whole."
         is_bad = (count % WARP_SIZE != 0) | (count == 0)
         refuse(mask & is_bad, count, "gives a barrier a count of {} threads", advice)
-    while mask.any():
-        number = lane_value(numbers, first_of(mask))
-        mine, mask = compact(mask & (numbers == number)), mask & (numbers != number)
+    for number, users in by_value(numbers, mask):
+        mine = compact(users)
         barrier = batch.named_barriers.setdefault(number, NamedBarrier())
         is_in_use = (barrier.arrived > 0) | (_sum(barrier.coming) > 0)
         given = (mine * count).max(axis=1, keepdims=True).astype(np.int64)
@@ -114,8 +113,7 @@ def _note_arrival(
     batch: BlockBatch, clocks: Clocks, number: int, barrier: NamedBarrier, warps: Mask
 ) -> None:
     assert barrier.last is not None
-    now, history = len(batch.run.history), batch.run.history
-    history.append(barrier.last)
+    now = batch.run.tick(barrier.last)
     known = clocks.gather(warps, now)
     barrier.gathered = np.maximum(barrier.gathered, known)
     barrier.arrival_times = np.where(warps, now, barrier.arrival_times)
@@ -124,7 +122,7 @@ def _note_arrival(
     if (unknown := unknown & (_sum(warps) > 0)).any() and not batch.run.flag_reads:
         block, other = first_of(unknown)
         mine = block, int(warps[block % len(warps)].argmax())
-        earlier = history[lane_value(barrier.earlier_times, (block, other))]
+        earlier = batch.run.history[lane_value(barrier.earlier_times, (block, other))]
         raise BarrierError(
             f"{batch.thread_name(mine)} may reach barrier {number} before"
             f" {batch.run.launch.thread_name(other)} has, and take its place in that round\n"

@@ -10,7 +10,7 @@ from warplab.emulator.checks.bounds import Access, locate
 from warplab.emulator.counters.coalescing import SECTOR_BYTES
 from warplab.emulator.instructions.copies import boxes
 from warplab.emulator.instructions.copies.boxes import CHUNK_BYTES
-from warplab.emulator.lanes import Lanes, Mask, first_of, lane_value
+from warplab.emulator.lanes import Lanes, Mask, by_value, first_of
 from warplab.emulator.memory import tensor_maps
 from warplab.emulator.memory.regions import GENERIC_BASE, Region
 from warplab.emulator.memory.tensor_maps import MAP_BYTES, Tiling
@@ -188,12 +188,9 @@ def copy_box(site: InstructionSite) -> Step:
     coordinates = [site.number(each, "s32", "an index at") for each in named.items[1:]]
 
     def maps(issue: _Issue) -> Iterator[tuple[_Issue, Tiling, int]]:
-        addresses, mask = read_map(issue.frame), issue.mask
-        while mask.any():
-            address = lane_value(addresses, first_of(mask))
-            users = issue.by(mask & (addresses == address))
+        for address, mask in by_value(read_map(issue.frame), issue.mask):
+            users = issue.by(mask)
             yield users, *_read_map(users, address, len(coordinates))
-            mask = mask & (addresses != address)
 
     def sides(issue: _Issue) -> Sides:
         frame = issue.frame

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from warplab.emulator.access import load, store
+from warplab.emulator.access import Marks, load, store
 from warplab.emulator.checks.bounds import Access
 from warplab.emulator.instructions.tensor_cores.fragments import BITS, Fragment, fragment
 from warplab.emulator.instructions.tensor_cores.matrix_registers import (
@@ -68,6 +68,14 @@ class Matrices:
     bits: Lanes
     marks: Lanes | None
 
+    def words(self, frame: Frame, cells: Lanes, bits: int, size: int) -> tuple[list[Lanes], Marks]:
+        """Each lane's `cells`, packed into words of `size` bytes, and the words' marks."""
+        words = _join(self.bits.take(cells, axis=1), bits, size)
+        if self.marks is None:
+            return _per_thread(frame, words), [None] * words.shape[2]
+        grouped = self.marks.take(cells, axis=1).reshape(*words.shape, -1)
+        return _per_thread(frame, words), [*_per_thread(frame, grouped.max(axis=3))]
+
 
 class Registers:
     """The operand that holds a fragment."""
@@ -92,13 +100,7 @@ class Registers:
         return Matrices(self._matrix(_split(words, self.layout.bits)), marks)
 
     def write(self, frame: Frame, matrices: Matrices) -> None:
-        cells = self.layout.cells
-        words = _join(matrices.bits.take(cells, axis=1), self.layout.bits, self.word_bytes)
-        values = _per_thread(frame, words)
-        marks: list[Lanes | None] = [None] * len(values)
-        if matrices.marks is not None:
-            grouped = matrices.marks.take(cells, axis=1).reshape(*words.shape, -1)
-            marks = [*_per_thread(frame, grouped.max(axis=3))]
+        values, marks = matrices.words(frame, self.layout.cells, self.layout.bits, self.word_bytes)
         for position, operand in enumerate(self.operands):
             source = position % len(values)
             for name in names_in(operand):
@@ -202,12 +204,8 @@ def store_fragment(site: InstructionSite) -> Step:
     def step(frame: Frame) -> None:
         matrices = registers.read(frame)
         for cells, address in zip(tile.requests, tile.addresses(frame), strict=True):
-            words = _join(matrices.bits.take(cells, axis=1), tile.layout.bits, tile.unit)
-            marks: list[Lanes | None] = [None] * words.shape[2]
-            if matrices.marks is not None:
-                grouped = matrices.marks.take(cells, axis=1).reshape(*words.shape, -1)
-                marks = [*_per_thread(frame, grouped.max(axis=3))]
-            store(frame, tile.access, address, 0, _per_thread(frame, words), marks)
+            values, marks = matrices.words(frame, cells, tile.layout.bits, tile.unit)
+            store(frame, tile.access, address, 0, values, marks)
 
     return step
 
