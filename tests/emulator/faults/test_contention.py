@@ -147,6 +147,6 @@ def test_a_profile_counts_the_attempts_of_lockstep(loop, monkeypatch):
         return launch.predicted.seconds, *(atomics[0].traffic[n] for n in ("bytes", "requests"))
 
     quick = counts()
-    monkeypatch.setattr(cas_loops, "CROWD", 10**9)
+    monkeypatch.setattr(cas_loops, "MIN_CONTENDERS", 10**9)
     assert quick == pytest.approx(counts(), rel=0.03)
     assert quick[1] == pytest.approx(4 * 384 * 385 / 2, rel=0.01)
