@@ -9,23 +9,33 @@ from warplab.course.catalogue import COURSE, use_catalogue
 from warplab.runtime.backend import current, start
 
 # These start notebooks, a browser, pip, a sandbox or other processes, or compile many kernels.
+# Each is the start of the ids of some tests. `make quick` runs the rest, in under 3 minutes.
 SLOW = (
     "browser/",
     "classroom/",
     "colab/",
     "labs/",
+    "course/checking/test_checks_honest",
     "course/test_gpu_check",
     "course/test_ladder",
+    "course/test_progress.py::test_a_real_notebook",
+    "definitions/test_edited_cells.py::test_in_a_jupyter_kernel",
     "doctor/test_examination",
+    "emulator/faults/test_interrupts",
     "emulator/oracles/",
     "hardware/test_every_gpu",
     "model/test_published",
     "model/test_scores",
     "notebooks/",
+    "numba_bridge/test_compiling.py::test_a_notebook",
+    "runtime/frontends/test_triton.py::test_either_may_be_imported_first",
+    "runtime/frontends/test_triton_faults.py::test_the_interpreter_set_before",
     "runtime/frontends/test_unmodified",
+    "runtime/test_recording.py::test_it_replays_in_a_process",
     "runtime/test_workers",
     "test_command",
     "test_docs",
+    "test_lazy_import",
     "test_mutants",
     "test_numba_suite",
     "workspace/",

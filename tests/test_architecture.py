@@ -13,6 +13,8 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from conftest import SLOW
+
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "utils/warplab"
 PAGE = (ROOT / "docs/architecture.md").read_text("utf-8")
@@ -116,6 +118,13 @@ def test_a_folder_has_about_twenty_files_at_most():
     paths = (p for top in ("utils", "tests", "tools") for p in ROOT.glob(f"{top}/**/*.py"))
     sizes = Counter(path.parent.relative_to(ROOT).as_posix() for path in paths)
     assert {folder for folder, size in sizes.items() if size > MOST_FILES} <= LARGE_FOLDERS
+
+
+@pytest.mark.parametrize("start", SLOW)
+def test_what_is_listed_as_slow_is_still_there(start):
+    path, _, test = start.partition("::")
+    found = list(ROOT.glob(f"tests/{path}*"))
+    assert found and (not test or f"def {test}" in found[0].read_text("utf-8"))
 
 
 def test_no_modules_import_each_other():
