@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
-from typing import ClassVar
 
 import numpy as np
 from numba import cuda
@@ -17,7 +16,7 @@ from warplab.course.feedback import remarks
 from warplab.course.feedback.diagnosis import explain_unwritten, explain_wrong
 from warplab.course.feedback.thread_loads import most_for_one_thread
 from warplab.course.problems import Problem
-from warplab.course.verdict import Answer, Diagnosis, Evidence, Verdict, describe_exception
+from warplab.course.verdict import Answer, Diagnosis, Verdict, describe_exception
 from warplab.errors import CompileError, KernelError
 from warplab.hardware import MAX_THREADS
 from warplab.numba_bridge.compatibility import small_grids_allowed
@@ -99,7 +98,7 @@ class KernelExercise:
     `only_launched`: problems too large to run. Their launches must keep to the GPU's limits.
     """
 
-    evidence: ClassVar[Evidence] = "launches"
+    evidence = "launches"
     name: str
     problems: Sequence[Problem]
     budgets: Sequence[Budget | Requirement] = ()

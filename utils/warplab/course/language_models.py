@@ -39,15 +39,12 @@ def language_model(name: str, folder: str | os.PathLike[str] | None = None) -> t
     if name not in MODELS:
         raise ValueError(f"There is no language model {name!r}. Choose from {', '.join(MODELS)}.")
     _import_bars_quietly()
-    try:
-        import transformers  # noqa: F401
-    except ImportError as error:
-        raise _missing_library(name, "transformers") from error
-    try:
-        import torch  # noqa: F401
-    except ImportError as error:
-        raise _missing_library(name, "torch") from error
-
+    for library in ("transformers", "torch"):
+        try:
+            import_module(library)
+        except ImportError as error:
+            advice = f"{name} needs the {library} package. Run: pip install {library}"
+            raise ModelUnavailable(advice) from error
     return _load(name, fetch_model(name, folder))
 
 
@@ -82,10 +79,6 @@ class _Bar(tqdm):
         is_hidden = (options.get("total") or 0) < 10**7 or are_progress_bars_disabled()
         options |= {"file": sys.stdout, "desc": "Downloading the model", "disable": is_hidden}
         super().__init__(*arguments, **options | {"mininterval": 1})
-
-
-def _missing_library(name: str, library: str) -> ModelUnavailable:
-    return ModelUnavailable(f"{name} needs the {library} package. Run: pip install {library}")
 
 
 def _stored(name: str, chosen: Path | None) -> Path | None:

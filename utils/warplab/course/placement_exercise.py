@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
-import numpy as np
-
-from warplab.course.value_exercise import call_text, results_of
-from warplab.course.verdict import Evidence, Verdict, not_an_int
+from warplab.course.value_exercise import as_array, call_text, results_of
+from warplab.course.verdict import Verdict, not_an_int
 
 Case = tuple[int, ...]
 Places = Mapping[Case, Any]
@@ -24,7 +22,7 @@ class PlacementExercise:
     `praise`: what the verdict says on a pass.
     """
 
-    evidence: ClassVar[Evidence] = "values"
+    evidence = "values"
     name: str
     cases: Sequence[Case]
     find_fault: Callable[[Places], str | None]
@@ -36,21 +34,12 @@ class PlacementExercise:
             return results
         given = {}
         for case, value in zip(self.cases, results, strict=True):
-            if (whole := self._whole(value)) is None:
+            if (whole := as_array(value, "iu")) is None or whole.shape != self.shape:
                 wanted = "a pair of ints" if self.shape else "an int"
                 reason = f"{call_text(answer, case)} must return {wanted}."
                 advice = "In Python, // divides to an int."
                 return Verdict(self.name, "failed", [not_an_int(f"{reason} {advice}")])
-            given[case] = whole
+            given[case] = tuple(whole.tolist()) if self.shape else int(whole)
         if fault := self.find_fault(given):
             return Verdict(self.name, "failed", [fault])
         return Verdict(self.name, "passed", [self.praise])
-
-    def _whole(self, value: Any) -> int | tuple[int, ...] | None:
-        try:
-            numbers = np.asarray(value)
-        except Exception:
-            return None
-        if numbers.dtype.kind not in "iu" or numbers.shape != self.shape:
-            return None
-        return tuple(numbers.tolist()) if self.shape else int(numbers)

@@ -9,14 +9,19 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from decimal import Decimal
-from fractions import Fraction
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
-from warplab.course.value_exercise import TOLERANCE, ValueExercise, briefly, call_text, results_of
-from warplab.course.verdict import Diagnosis, Evidence, Verdict, not_an_int, right_in
+from warplab.course.value_exercise import (
+    TOLERANCE,
+    ValueExercise,
+    as_array,
+    briefly,
+    call_text,
+    results_of,
+)
+from warplab.course.verdict import Diagnosis, Verdict, not_an_int, right_in
 
 _STEP = 1.3 * TOLERANCE
 """Logarithms are rounded to steps of this size. A right number lies in the middle half of its
@@ -31,7 +36,7 @@ A digest for each case would give a small whole number away to a loop over the f
 
 @dataclass(frozen=True)
 class SealedExercise:
-    evidence: ClassVar[Evidence] = "values"
+    evidence = "values"
     name: str
     cases: Sequence[tuple[Any, ...]]
     seal: Seal
@@ -60,7 +65,7 @@ class SealedExercise:
 class InputsOnly:
     """While a notebook is graded: it calls the answer in every case, and knows no result."""
 
-    evidence: ClassVar[Evidence] = "values"
+    evidence = "values"
     name: str
     cases: Callable[[], Sequence[tuple[Any, ...]]]
 
@@ -113,10 +118,6 @@ def _digest(arrays: Sequence[np.ndarray], shifts: str) -> str:
 
 def _fits(given: Sequence[Any], seal: Seal) -> bool:
     shifts, digest = seal
-    try:
-        arrays = [np.asarray(float(v) if isinstance(v, Fraction | Decimal) else v) for v in given]
-    except Exception:
-        return False
-    are_numbers = all(array.dtype.kind in "iuf" for array in arrays)
-    is_as_long = sum(array.size for array in arrays) == len(shifts)
-    return are_numbers and is_as_long and _digest(arrays, shifts) == digest
+    arrays = [array for array in map(as_array, given) if array is not None]
+    is_as_long = len(arrays) == len(given) and sum(array.size for array in arrays) == len(shifts)
+    return is_as_long and _digest(arrays, shifts) == digest

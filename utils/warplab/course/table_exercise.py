@@ -3,14 +3,13 @@
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from warplab.course.value_exercise import TOLERANCE
 from warplab.course.verdict import (
     Diagnosis,
-    Evidence,
     Verdict,
     describe_exception,
     is_nothing,
@@ -24,7 +23,7 @@ Case = tuple[Any, ...]
 
 @dataclass(frozen=True)
 class TableExercise:
-    evidence: ClassVar[Evidence] = "values"
+    evidence = "values"
     name: str
     cases: Callable[[], Sequence[Case]]
     """Called for each use, since an answer may change the table that it is given."""

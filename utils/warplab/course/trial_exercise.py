@@ -1,15 +1,13 @@
 """An exercise that is no kernel, and whose inputs or results are more than a few numbers."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from warplab.course.verdict import (
     Diagnosis,
-    Evidence,
     Verdict,
     describe_exception,
     is_nothing,
@@ -31,7 +29,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class TrialExercise:
-    evidence: ClassVar[Evidence] = "values"
+    evidence: ClassVar[str | None] = "values"
     name: str
     trials: Callable[[], Iterable[Trial]]
     """Made anew for each check, so that no answer spoils them and PyTorch is imported late."""
@@ -53,16 +51,29 @@ class TrialExercise:
         return Verdict(self.name, "passed", [right_in(count)])
 
 
+@dataclass(frozen=True)
+class Parts:
+    """An Assessor for an answer that returns several things, with one for each of them."""
+
+    assessors: Sequence[Assessor]
+    if_miscounted: str
+
+    def __call__(self, value: Any) -> str | None:
+        if not isinstance(value, tuple | list) or len(value) != len(self.assessors):
+            return self.if_miscounted
+        problems = (assess(part) for assess, part in zip(self.assessors, value, strict=True))
+        return next(filter(None, problems), None)
+
+
 def each(**parts: Assessor) -> Assessor:
-    """An Assessor for an answer that returns several things, in this order."""
-    return partial(_assess_each, parts)
-
-
-def _assess_each(parts: Mapping[str, Assessor], value: Any) -> str | None:
-    if not isinstance(value, tuple | list) or len(value) != len(parts):
-        return f"It should return {len(parts)} things: {', '.join(parts)}."
-    problems = (part(given) for part, given in zip(parts.values(), value, strict=True))
-    return next(filter(None, problems), None)
+    """Parts with names, in this order. A Near with no `what` of its own goes by its name."""
+    named = [
+        replace(part, what=f"`{name}`")
+        if isinstance(part, Near) and part.what == Near.what
+        else part
+        for name, part in parts.items()
+    ]
+    return Parts(named, f"It should return {len(parts)} things: {', '.join(parts)}.")
 
 
 def as_numbers(value: Any) -> np.ndarray | None:

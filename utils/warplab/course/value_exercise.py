@@ -5,13 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from warplab.course.verdict import (
     Diagnosis,
-    Evidence,
     Verdict,
     describe_exception,
     is_nothing,
@@ -26,7 +25,7 @@ TOLERANCE = 1e-6
 
 @dataclass(frozen=True)
 class ValueExercise:
-    evidence: ClassVar[Evidence] = "values"
+    evidence = "values"
     name: str
     cases: Sequence[tuple[Any, ...]]
     expected: Callable[..., Any]
@@ -46,13 +45,11 @@ class ValueExercise:
         for case, value in zip(self.all_cases, given, strict=True):
             opening = f"{call_text(answer, case)} returns {briefly(value)}"
             if not _agree(value, self.expected(*case)):
-                return Verdict(
-                    self.name, "failed", [f"{opening}, which is not right.", *self._advice(given)]
-                )
+                reasons = [f"{opening}, which is not right.", *self._advice(given)]
+                return Verdict(self.name, "failed", reasons)
             if self.whole_numbers and np.asarray(value).dtype.kind not in "iu":
-                return Verdict(
-                    self.name, "failed", [not_an_int(f"{opening}, and it must be an int.")]
-                )
+                reason = not_an_int(f"{opening}, and it must be an int.")
+                return Verdict(self.name, "failed", [reason])
         return Verdict(self.name, "passed", [right_in(len(given))])
 
     def _advice(self, given: list[Any]) -> list[str]:
@@ -89,11 +86,16 @@ def briefly(value: Any) -> str:
         return f"a value of type {type(value).__name__}"
 
 
-def _agree(value: Any, expected: Any) -> bool:
+def as_array(value: Any, kinds: str = "iuf") -> np.ndarray | None:
+    """None unless it is numbers, of one of these kinds of NumPy's dtypes."""
     try:
         numbers = np.asarray(float(value) if isinstance(value, Fraction | Decimal) else value)
     except Exception:
-        return False
-    if numbers.dtype.kind not in "iuf" or numbers.shape != np.shape(expected):
+        return None
+    return numbers if numbers.dtype.kind in kinds else None
+
+
+def _agree(value: Any, expected: Any) -> bool:
+    if (numbers := as_array(value)) is None or numbers.shape != np.shape(expected):
         return False
     return bool(np.allclose(numbers, expected, rtol=TOLERANCE, atol=0))

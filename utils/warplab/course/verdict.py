@@ -15,7 +15,6 @@ from warplab.views.drawing.colours import GREEN, GREY, RED
 
 Answer = Callable[..., Any]
 Status = Literal["passed", "right, but over budget", "failed", "not started", "not checked"]
-Evidence = Literal["launches", "values"] | None
 
 COLOURS: dict[Status, str] = {
     "passed": GREEN,

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator, Mapping, MappingView, Sequence
 from decimal import Decimal
 from fractions import Fraction
+from itertools import islice
 from typing import Any
 
 import ml_dtypes
@@ -94,16 +95,12 @@ def _encode(value: Any) -> Any:
             kinds = (name for name, kind in _COLLECTIONS.items() if isinstance(value, kind))
             return [next(kinds, "list"), _each(value)]
         case zip() | map():
-            return ["iterator", type(value).__name__, _each(_first_of(value))]
+            return ["iterator", type(value).__name__, _each(islice(value, _LONGEST_RANGE))]
         case Iterator() if type(value).__name__ == "generator":
-            return ["iterator", "generator", _each(_first_of(value))]
+            return ["iterator", "generator", _each(islice(value, _LONGEST_RANGE))]
         case _ if hasattr(value, "__array__"):
             return _encode(np.asarray(value))
     return _opaque(value)
-
-
-def _first_of(values: Iterator[Any]) -> list[Any]:
-    return [value for _, value in zip(range(_LONGEST_RANGE), values, strict=False)]
 
 
 def _encode_tensor(tensor: Any) -> list[Any]:

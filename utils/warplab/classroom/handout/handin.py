@@ -9,7 +9,7 @@ from pathlib import Path
 from warplab.classroom.assignment import Assignment
 from warplab.classroom.job import grade_one
 from warplab.classroom.notebooks import read_notebook
-from warplab.classroom.records import Notebook, Result, Submission
+from warplab.classroom.records import Notebook, Submission
 from warplab.classroom.variants.draw import normal_id
 from warplab.views.drawing.html import text_table
 
@@ -35,7 +35,11 @@ def check_handin(paths: Sequence[Path], assignment: Assignment) -> Handin:
     names = [name for lab in assignment.labs if lab in labs for name in assignment.labs[lab]]
     scores = {name: result.marks[name].score if name in result.marks else 0 for name in names}
     earned = {name: score * assignment.points[name] for name, score in scores.items()}
-    rows = [(n, _status(result, n), f"{earned[n]:g} of {assignment.points[n]:g}") for n in names]
+    statuses = {name: mark.status for name, mark in result.marks.items()}
+    rows = [
+        (n, statuses.get(n, "not reached"), f"{earned[n]:g} of {assignment.points[n]:g}")
+        for n in names
+    ]
     answered = {name for each in notebooks for name, text in each.explanations.items() if text}
     questions = [question for question in assignment.questions if question.lab in labs]
     for question in questions:
@@ -53,8 +57,9 @@ def check_handin(paths: Sequence[Path], assignment: Assignment) -> Handin:
         f"Lab {lab} is set too. Hand it in as well." for lab in assignment.labs if lab not in labs
     ]
     total = sum(assignment.points[name] for name in names)
+    saved = [(path, datetime.fromtimestamp(path.stat().st_mtime)) for path in paths]
     parts = [
-        "\n".join(f"{path.name}, as saved at {_saved_at(path)}" for path in paths),
+        "\n".join(f"{path.name}, as saved at {time:%H:%M:%S on %d %B}" for path, time in saved),
         text_table(["exercise", "result", "points"], rows, [0, 1, 2]),
         *advice,
         *result.notes,
@@ -89,11 +94,3 @@ def _id_troubles(notebooks: Sequence[Notebook], has_variants: bool) -> list[str]
     if len(ids) > 1:
         troubles.append(f"Your notebooks have different ids: {', '.join(sorted(ids))}.{cost}")
     return troubles
-
-
-def _status(result: Result, exercise: str) -> str:
-    return result.marks[exercise].status if exercise in result.marks else "not reached"
-
-
-def _saved_at(path: Path) -> str:
-    return f"{datetime.fromtimestamp(path.stat().st_mtime):%H:%M:%S on %d %B}"

@@ -1,8 +1,6 @@
 """Feedback in the forms that Canvas and Moodle take back: a zip of pages, and a comment."""
 
-import io
 import re
-import zipfile
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +11,7 @@ from warplab.atomic_write import write_whole
 from warplab.classroom.gradebook.roster import Roster
 from warplab.classroom.reports.grades import Grade, number
 from warplab.classroom.reports.pages import joined_words
+from warplab.colab.wheel import zipped
 from warplab.wording import counted
 
 _UPLOAD = {"canvas": "Re-Upload Submissions", "moodle": "Upload feedback files in a zip"}
@@ -51,21 +50,19 @@ def write_feedback_zips(
         ids = Counter(grade.identifiers.get(system) for grade in grades)
         if not any(ids):
             continue
-        file, left_out = io.BytesIO(), []
-        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
-            for grade in grades:
-                try:
-                    _refuse_if_in_doubt(grade, system, ids, roster)
-                    page = (out / "feedback" / grade.page).read_bytes()
-                    archive.writestr(*entry(grade, grade.identifiers[system], page))
-                except _NotSent as why:
-                    left_out.append(f"  feedback/{grade.page}: {why}")
-            count = len(archive.filelist)
-        if count:
-            write_whole(path, file.getvalue())
-            said.append(
-                f'{path} has {counted(count, "page")}, for {system.title()}\'s "{_UPLOAD[system]}".'
-            )
+        pages, left_out = {}, []
+        for grade in grades:
+            try:
+                _refuse_if_in_doubt(grade, system, ids, roster)
+                page = (out / "feedback" / grade.page).read_bytes()
+                name, data = entry(grade, grade.identifiers[system], page)
+                pages[name] = data
+            except _NotSent as why:
+                left_out.append(f"  feedback/{grade.page}: {why}")
+        if pages:
+            write_whole(path, zipped(pages))
+            count = counted(len(pages), "page")
+            said.append(f'{path} has {count}, for {system.title()}\'s "{_UPLOAD[system]}".')
         if left_out:
             said += [f"These pages cannot go to {system.title()} in a zip:", *left_out]
     return said
@@ -118,7 +115,7 @@ def _for_canvas(grade: Grade, user: str, page: bytes) -> tuple[str, bytes]:
     for source in sources[1:]:
         if found := re.match(r"(\d+)_[^/]*?\.(ipynb|zip)(?:/|, |$)", source, re.IGNORECASE):
             kind = found[2].lower()
-            data = _as_zip(page) if kind == "zip" else _as_notebook(page)
+            data = zipped({_PAGE: page}) if kind == "zip" else _as_notebook(page)
             return f"{owner}_{found[1]}_feedback.{kind}", data
     raise _NotSent("Canvas would name it after a file that is neither a notebook nor a zip")
 
@@ -126,13 +123,6 @@ def _for_canvas(grade: Grade, user: str, page: bytes) -> tuple[str, bytes]:
 def _label(grade: Grade) -> str:
     """Both systems split a name at underscores, and look for numbers in it."""
     return "for-" + joined_words(grade.page.removesuffix(".html"), "-")
-
-
-def _as_zip(page: bytes) -> bytes:
-    file = io.BytesIO()
-    with zipfile.ZipFile(file, "w") as archive:
-        archive.writestr(_PAGE, page)
-    return file.getvalue()
 
 
 def _as_notebook(page: bytes) -> bytes:

@@ -47,24 +47,18 @@ def _isolation(grades: Sequence[Grade]) -> Iterator[Html]:
 
 
 def _attention(grades: Sequence[Grade], notices: Sequence[str]) -> Iterator[Html]:
-    def rows() -> Iterator[tuple[Html, str, str, str]]:
-        for grade in grades:
-            result, source = grade.result, grade.result.submission.source
-            if result.outcome != "graded" or result.reason:
-                yield link(grade), result.outcome, result.reason, source
-            has_penalty = grade.manual.late_penalty_percent is not None
-            if result.submission.is_late and not has_penalty:
-                yield (
-                    link(grade),
-                    "late",
-                    "No late penalty is entered. Enter 0 to waive it.",
-                    source,
-                )
-
+    rows: list[tuple[Html, str, str, str]] = []
+    no_penalty = "No late penalty is entered. Enter 0 to waive it."
+    for grade in grades:
+        result, source = grade.result, grade.result.submission.source
+        if result.outcome != "graded" or result.reason:
+            rows.append((link(grade), result.outcome, result.reason, source))
+        if result.submission.is_late and grade.manual.late_penalty_percent is None:
+            rows.append((link(grade), "late", no_penalty, source))
     yield tag("h2", "Needs your attention")
     yield from (tag("p", notice, kind="warning") for notice in notices)
-    if found := list(rows()):
-        yield page_table(["Student", "Status", "Reason", "File"], found)
+    if rows:
+        yield page_table(["Student", "Status", "Reason", "File"], rows)
     elif not notices:
         yield tag("p", "Nothing.")
 

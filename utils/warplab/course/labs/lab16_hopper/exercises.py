@@ -155,7 +155,6 @@ def _offset_mistakes() -> dict[str, Formula]:
 
 def _one_tile() -> Problem:
     """Wrong descriptors read the right tiles in the wrong places."""
-    problem = matmul(64, 128, 64, "float16")
     columns = np.arange(128) % 64
     mistakes: dict[str, Formula] = {
         "Every wgmma reads the first slice of A. Its start must move along the row.": (
@@ -172,7 +171,7 @@ def _one_tile() -> Problem:
         ),
         **_offset_mistakes(),
     }
-    return replace(problem, mistakes={**mistakes, **problem.mistakes})
+    return matmul(64, 128, 64, "float16").with_mistakes(mistakes)
 
 
 def _descriptor_trials() -> Iterator[Trial]:
@@ -229,7 +228,6 @@ class _PersistentExercise(KernelExercise):
 
 
 def _whole_tiles() -> Problem:
-    problem = matmul(128, 256, 384, "float16")
     advice = "The descriptors undo a swizzle that TMA never made. Give {} swizzle=128.".format
     mistakes: dict[str, Formula] = {
         advice("both maps"): lambda a, b: _swizzled(a) @ _swizzled(b),
@@ -239,7 +237,7 @@ def _whole_tiles() -> Problem:
             lambda a, b: np.tile(a[:64], (2, 1)) @ b
         ),
     }
-    return replace(problem, mistakes={**mistakes, **problem.mistakes})
+    return matmul(128, 256, 384, "float16").with_mistakes(mistakes)
 
 
 # The first has several tiles for each SM, and steps that end within a lap of the ring.

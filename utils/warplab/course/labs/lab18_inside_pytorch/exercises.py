@@ -1,28 +1,16 @@
 """Lab 18."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from warplab.course.goal import Goal
 from warplab.course.labs.lab18_inside_pytorch.traffic_exercise import TrafficExercise
 from warplab.course.labs.shared.tensors import random_tensors
-from warplab.course.trial_exercise import Near, Trial, TrialExercise
+from warplab.course.trial_exercise import Near, Parts, Trial, TrialExercise
 from warplab.course.value_exercise import ValueExercise
 from warplab.course.verdict import Exercise
 
 _NORMS = ("norm_1", "norm_2")
-
-
-@dataclass(frozen=True)
-class _BothGradients:
-    dx: Near
-    dweight: Near
-
-    def __call__(self, value: Any) -> str | None:
-        if not isinstance(value, tuple | list) or len(value) != 2:
-            return "Return two tensors: the gradient of x, and then that of weight."
-        return self.dx(value[0]) or self.dweight(value[1])
 
 
 def _gradient_trials() -> Iterator[Trial]:
@@ -39,10 +27,11 @@ def _gradient_trials() -> Iterator[Trial]:
             "That is its transpose: it must lie as weight does.": dweight.T,
             "The tokens' contributions are added up, and not averaged.": dweight / tokens,
         }
-        assess = _BothGradients(
+        gradients = [
             Near(dx, 1e-4, 1e-5, {"The two are in the wrong order.": dweight}, "The gradient of x"),
             Near(dweight, 1e-4, 1e-5, weight_mistakes, "The gradient of weight"),
-        )
+        ]
+        assess = Parts(gradients, "Return two tensors: the gradient of x, and then that of weight.")
         description = f"x of {tokens}×{inputs} and weight of {outputs}×{inputs}"
         yield Trial(description, (x, weight, dy), assess)
 

@@ -5,6 +5,7 @@ import numpy as np
 from warplab.course.budgets import COALESCED, COALESCED_LOADS, Budget, Requirement
 from warplab.course.goal import Goal
 from warplab.course.kernel_exercise import KernelExercise
+from warplab.course.labs.shared.activations import of_lane
 from warplab.course.labs.shared.machine_code import issued
 from warplab.course.labs.shared.tile_budgets import few_conflicts, wide
 from warplab.course.problems import TOLERANCE, Formula, Problem, floats
@@ -138,13 +139,6 @@ def _some_rows_negative(random: np.random.Generator, shape: tuple[int, ...]) -> 
     return random.standard_normal(shape) - 10 * (np.arange(shape[0]) % 2)[:, None]
 
 
-def _below_own_lanes_max(x: np.ndarray) -> np.ndarray:
-    result = x.copy()
-    for lane in range(min(WARP_SIZE, x.shape[1])):
-        result[:, lane::WARP_SIZE] -= x[:, lane::WARP_SIZE].max(axis=1, keepdims=True)
-    return result
-
-
 def _below_max(rows: int, columns: int) -> Problem:
     return Problem(
         [floats("X", rows, columns)],
@@ -155,7 +149,7 @@ def _below_max(rows: int, columns: int) -> Problem:
                 lambda x: x - x.max(axis=1, keepdims=True, initial=0)
             ),
             "Each lane subtracts the largest that it saw itself. The lanes have to compare.": (
-                _below_own_lanes_max
+                lambda x: x - of_lane(x, np.max)
             ),
             "Only the first 32 columns are searched. Each lane has to stride along the row.": (
                 lambda x: x - x[:, :WARP_SIZE].max(axis=1, keepdims=True)

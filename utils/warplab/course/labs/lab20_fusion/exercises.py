@@ -8,7 +8,7 @@ from warplab.course.budgets import COALESCED, Budget, Requirement, bytes_moved
 from warplab.course.goal import Goal
 from warplab.course.kernel_exercise import KernelExercise
 from warplab.course.labs.lab20_fusion.operator_exercise import OperatorExercise
-from warplab.course.labs.shared.activations import gelu, softmax, softmax_problem
+from warplab.course.labs.shared.activations import gelu, of_lane, softmax, softmax_problem
 from warplab.course.problems import MANY_TILES, Draw, Formula, Problem, floats, normal
 from warplab.course.value_exercise import ValueExercise
 from warplab.course.verdict import Exercise
@@ -42,17 +42,9 @@ def _linear_gelu(m: int, n: int, k: int) -> Problem:
     )
 
 
-def _of_lane(values: np.ndarray, reduce: Formula) -> np.ndarray:
-    """What each element's lane finds if it does not ask the others."""
-    result = np.empty_like(values)
-    for lane in range(min(32, values.shape[1])):
-        result[:, lane::32] = reduce(values[:, lane::32], axis=1, keepdims=True)
-    return result
-
-
 def _softmax_by_lane(x: np.ndarray, has_own_sum: bool, has_own_max: bool) -> np.ndarray:
-    powers = np.exp(x - (_of_lane(x, np.max) if has_own_max else x.max(1, keepdims=True)))
-    total = _of_lane(powers, np.sum) if has_own_sum else powers.sum(1, keepdims=True)
+    powers = np.exp(x - (of_lane(x, np.max) if has_own_max else x.max(1, keepdims=True)))
+    total = of_lane(powers, np.sum) if has_own_sum else powers.sum(1, keepdims=True)
     return np.asarray(powers / (total + 1e-300))
 
 
@@ -119,7 +111,7 @@ def _layer_norm_problem(
 def _softmax_gradient_problem(rows: int, columns: int) -> Problem:
     mistakes: dict[str, Formula] = {
         "Each lane has only its own part of the sum. Take the warp_sum.": (
-            lambda y, dy: y * (dy - _of_lane(y * dy, np.sum))
+            lambda y, dy: y * (dy - of_lane(y * dy, np.sum))
         ),
         "The sum is of dy alone, and should be of y * dy.": (
             lambda y, dy: y * (dy - dy.sum(1, keepdims=True))

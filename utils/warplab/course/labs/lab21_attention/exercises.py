@@ -21,7 +21,7 @@ from warplab.course.labs.lab21_attention.problems import (
     causal_scores,
 )
 from warplab.course.problems import Formula, Problem, floats
-from warplab.course.trial_exercise import Near, Trial, TrialExercise, as_numbers
+from warplab.course.trial_exercise import Near, Parts, Trial, TrialExercise, as_numbers
 from warplab.course.value_exercise import ValueExercise
 from warplab.course.verdict import Exercise
 from warplab.course.verification import LargeProblem, verifying
@@ -69,12 +69,6 @@ def _formula_trials() -> Iterator[Trial]:
     yield Trial("11 tokens and a d of 8", (q, k, v), Near(attention(q, k, v), 1e-4, 1e-5))
 
 
-def _assess_state(parts: list[Near], value: Any) -> str | None:
-    if not isinstance(value, tuple | list) or len(value) != len(parts):
-        return "It should return three things: largest, total and weighted."
-    return next(filter(None, (near(part) for near, part in zip(parts, value, strict=True))), None)
-
-
 def _absorbing(description: str, largest: float, scores: list[float]) -> Trial:
     random, tile = np.random.default_rng(0), np.array(scores)
     values, is_begun = random.standard_normal((len(tile), 5)), largest > -np.inf
@@ -104,7 +98,8 @@ def _absorbing(description: str, largest: float, scores: list[float]) -> Trial:
         running("weighted", weighted, weights @ values),
     ]
     arguments = largest, total, weighted, tile, values
-    return Trial(description, arguments, partial(_assess_state, parts))
+    assess = Parts(parts, "It should return three things: largest, total and weighted.")
+    return Trial(description, arguments, assess)
 
 
 def _online_trials() -> Iterator[Trial]:

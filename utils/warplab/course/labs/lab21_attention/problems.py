@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -33,16 +34,9 @@ def causal_scores(
     return np.where(sees(positions[:, None], positions), scores, hidden)
 
 
-def attention(
-    q: np.ndarray,
-    k: np.ndarray,
-    v: np.ndarray,
-    sees: Mask = np.greater_equal,
-    scale: float | None = None,
-    hidden: ArrayLike = -np.inf,
-) -> np.ndarray:
-    """A query that sees nothing gets NaN."""
-    scores = causal_scores(q, k, sees, scale, hidden)
+def attention(q: np.ndarray, k: np.ndarray, v: np.ndarray, **scoring: Any) -> np.ndarray:
+    """`scoring` goes to `causal_scores`. A query that sees nothing gets NaN."""
+    scores = causal_scores(q, k, **scoring)
     with np.errstate(invalid="ignore"):
         weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
         return np.asarray(weights / weights.sum(axis=-1, keepdims=True) @ v)

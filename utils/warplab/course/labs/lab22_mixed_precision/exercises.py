@@ -183,8 +183,8 @@ def _damage_trials() -> Iterator[Trial]:
             f"a gradient of 20 × 50 and a scale of {scale:g}",
             (torch.from_numpy(values), scale),
             each(
-                vanished=Near(vanished, mistakes=mistakes, what="`vanished`"),
-                overflowed=Near(overflowed, what="`overflowed`"),
+                vanished=Near(vanished, mistakes=mistakes),
+                overflowed=Near(overflowed),
             ),
         )
 

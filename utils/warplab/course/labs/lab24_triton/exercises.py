@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -111,12 +112,9 @@ _ONE_PASS = bytes_moved(
     9,
     "Load the row once, keep it in a variable, and store only the result.",
 )
-_WITH_DOT = Budget(
-    ON_TENSOR_CORES.quantity,
-    ON_TENSOR_CORES.measure,
-    ON_TENSOR_CORES.limit,
-    True,
-    "Multiply with tl.dot. On a T4 even that uses none: call wl.setup(needs='triton').",
+_WITH_DOT = replace(
+    ON_TENSOR_CORES,
+    advice="Multiply with tl.dot. On a T4 even that uses none: call wl.setup(needs='triton').",
 )
 _PIPELINED = Requirement(
     _is_pipelined,

@@ -91,8 +91,16 @@ class _Case:
     description: str
     shape: tuple[int, ...]
     chunks: int
-    resources: Callable[[], tuple[Any, Any]]
-    """The device memory and the streams that the answer is given."""
+    buffers: int | None = None
+    streams: int | None = None
+    """How many of each the answer is given in a list. With None it is given one by itself."""
+
+    def resources(self) -> tuple[Any, Any]:
+        def made(make: Callable[[], Any], count: int | None) -> Any:
+            return make() if count is None else [make() for _ in range(count)]
+
+        buffer = partial(cuda.device_array, self.shape[-1], np.float32)
+        return made(buffer, self.buffers), made(cuda.stream, self.streams)
 
 
 @dataclass(frozen=True)
@@ -194,7 +202,8 @@ def verify_job(call: TimedCall) -> list[str]:
     values = np.random.default_rng(0).random(length, np.float32)
     x[:], y[:] = values, 0
     try:
-        given["plan"](_work, x, y, *_buffer_and_streams(length, count))
+        streams = [cuda.stream() for _ in range(count)]
+        given["plan"](_work, x, y, cuda.device_array(length, np.float32), streams)
         cuda.synchronize()
         wrong = _mismatch(y, values)
     except MachineError:
@@ -202,14 +211,6 @@ def verify_job(call: TimedCall) -> list[str]:
     except Exception as error:
         wrong = [describe_exception(error)]
     return wrong and [f"With x of {length:,} and {counted(count, 'stream')}:", *wrong]
-
-
-def _streams(count: int) -> list[Any]:
-    return [cuda.stream() for _ in range(count)]
-
-
-def _buffer(length: int) -> Any:
-    return cuda.device_array(length, np.float32)
 
 
 class EnqueueExercise(_StreamExercise):
@@ -220,7 +221,7 @@ class EnqueueExercise(_StreamExercise):
 
     def _cases(self) -> Iterator[_Case]:
         for length in (1000, 33):
-            yield _Case(f"x of {length}", (length,), 1, partial(_buffer_and_stream, length))
+            yield _Case(f"x of {length}", (length,), 1)
 
     def _inefficiency(self, device: _StreamTestDevice, streams: Any) -> str | None:
         if any(span.stream != int(streams) for span in device.spans):
@@ -240,10 +241,8 @@ class PipelineExercise(_StreamExercise):
 
     def _cases(self) -> Iterator[_Case]:
         for length, count in ((2003, 8), (1000, 3), (70, 1)):
-            resources = partial(_buffer_and_streams, length, count)
-            yield _Case(
-                f"x of {length} and {counted(count, 'stream')}", (length,), count, resources
-            )
+            description = f"x of {length} and {counted(count, 'stream')}"
+            yield _Case(description, (length,), count, streams=count)
 
 
 class RingExercise(_StreamExercise):
@@ -256,22 +255,9 @@ class RingExercise(_StreamExercise):
 
     def _cases(self) -> Iterator[_Case]:
         for rows, length, count in ((10, 100, 3), (9, 37, 4), (2, 300, 3)):
-            resources = partial(_buffers_and_roles, length, count)
-            yield _Case(f"{rows} rows and {count} buffers", (rows, length), rows, resources)
+            yield _Case(f"{rows} rows and {count} buffers", (rows, length), rows, count, 3)
 
     def _inefficiency(self, device: _StreamTestDevice, streams: Any) -> str | None:
         if any(span.engine == SMS and span.stream != int(streams[1]) for span in device.spans):
             return "Every launch must be in the stream `compute`, which keeps the rows in order."
         return None
-
-
-def _buffer_and_streams(length: int, count: int) -> tuple[Any, Any]:
-    return _buffer(length), _streams(count)
-
-
-def _buffer_and_stream(length: int) -> tuple[Any, Any]:
-    return _buffer(length), cuda.stream()
-
-
-def _buffers_and_roles(length: int, count: int) -> tuple[Any, Any]:
-    return [_buffer(length) for _ in range(count)], _streams(3)

@@ -5,9 +5,9 @@ cache changes all that follows.
 """
 
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -89,10 +89,8 @@ class _Case(NamedTuple):
 class _GenerationExercise:
     evidence = None
     why_not_gradable = only_in_students_process("watches how the answer uses a model")
+    _cases: ClassVar[Sequence[_Case]]
     name: str
-
-    def _cases(self) -> Iterator[_Case]:
-        raise NotImplementedError
 
     def _arguments(self, case: _Case, target: StandIn, draft: StandIn, prompt: Any) -> list[Any]:
         raise NotImplementedError
@@ -106,7 +104,7 @@ class _GenerationExercise:
 
     def judge(self, answer: Callable[..., Any]) -> Verdict:
         over_budget = None
-        for case in self._cases():
+        for case in self._cases:
             target, draft, prompt = StandIn(), StandIn(case.agreement), case.prompt
             try:
                 given = answer(*self._arguments(case, target, draft, prompt))
@@ -146,8 +144,7 @@ _WHICH_ROW = "Row i of the logits chooses the token that comes after token i of 
 class CachedExercise(_GenerationExercise):
     """`answer(model, prompt, count)` decodes greedily, and reads each token once."""
 
-    def _cases(self) -> Iterator[_Case]:
-        yield from (_Case(7, 12), _Case(1, 5), _Case(30, 1))
+    _cases = _Case(7, 12), _Case(1, 5), _Case(30, 1)
 
     def _arguments(self, case: _Case, target: StandIn, draft: StandIn, prompt: Any) -> list[Any]:
         return [target, prompt, case.tokens]
@@ -173,13 +170,7 @@ class CachedExercise(_GenerationExercise):
 class SpeculationExercise(_GenerationExercise):
     """`answer(target, draft, prompt, count, ahead)` gives the target's tokens in fewer passes."""
 
-    def _cases(self) -> Iterator[_Case]:
-        yield from (
-            _Case(6, 40, 4, 0.7),
-            _Case(9, 23, 3, 1),
-            _Case(1, 9, 2, 0),
-            _Case(4, 11, 1, 0.5),
-        )
+    _cases = _Case(6, 40, 4, 0.7), _Case(9, 23, 3, 1), _Case(1, 9, 2, 0), _Case(4, 11, 1, 0.5)
 
     def _arguments(self, case: _Case, target: StandIn, draft: StandIn, prompt: Any) -> list[Any]:
         return [target, draft, prompt, case.tokens, case.guesses]

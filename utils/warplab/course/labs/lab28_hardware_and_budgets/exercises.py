@@ -43,8 +43,8 @@ def _step_trials() -> Iterator[Trial]:
             f"an array of {rows} × {columns} cells",
             (weights, inputs, sums, entering),
             each(
-                inputs=Near(moved, mistakes=input_mistakes, what="`inputs`"),
-                sums=Near(above + products, mistakes=sum_mistakes, what="`sums`"),
+                inputs=Near(moved, mistakes=input_mistakes),
+                sums=Near(above + products, mistakes=sum_mistakes),
             ),
         )
 
@@ -149,15 +149,10 @@ def _bill_trials() -> Iterator[Trial]:
             f"the arguments {case}",
             case,
             each(
-                days=Near(
-                    gpu_hours / gpus / 24,
-                    mistakes={"That is hours.": gpu_hours / gpus},
-                    what="`days`",
-                ),
+                days=Near(gpu_hours / gpus / 24, mistakes={"That is hours.": gpu_hours / gpus}),
                 megawatts=Near(
                     megawatts,
                     mistakes={no_pue: megawatts / pue, "That is kilowatts.": megawatts * 1000},
-                    what="`megawatts`",
                 ),
                 electricity=Near(
                     power,
@@ -166,12 +161,9 @@ def _bill_trials() -> Iterator[Trial]:
                         "The price is for 1,000 Wh.": power * 1000,
                         counted_twice: power * gpus,
                     },
-                    what="`electricity`",
                 ),
                 rent=Near(
-                    gpu_hours * per_hour,
-                    mistakes={counted_twice: gpu_hours * per_hour * gpus},
-                    what="`rent`",
+                    gpu_hours * per_hour, mistakes={counted_twice: gpu_hours * per_hour * gpus}
                 ),
             ),
         )
@@ -249,8 +241,8 @@ def _mlperf_trials() -> Iterator[Trial]:
                 f"the {name}'s log, and {parameters:g} parameters",
                 ([dict(e) for e in result.events], parameters, result.chips, result.tflops),
                 each(
-                    minutes=Near(minutes, 1e-3, mistakes=time_mistakes, what="`minutes`"),
-                    utilisation=Near(share, 1e-3, mistakes=share_mistakes, what="`utilisation`"),
+                    minutes=Near(minutes, 1e-3, mistakes=time_mistakes),
+                    utilisation=Near(share, 1e-3, mistakes=share_mistakes),
                 ),
             )
 

@@ -13,7 +13,7 @@ from warplab.course.gpt2 import EPSILON, HEAD_SIZE
 from warplab.course.kernel_exercise import KernelExercise
 from warplab.course.labs.shared.activations import gelu
 from warplab.course.problems import TOLERANCE, Formula, Problem, floats
-from warplab.course.trial_exercise import Near, Trial, TrialExercise
+from warplab.course.trial_exercise import Near, Parts, Trial, TrialExercise
 from warplab.course.value_exercise import ValueExercise
 from warplab.course.verdict import Answer, Exercise, Verdict
 from warplab.course.verification import LargeProblem, recordings_of, why_wrong
@@ -126,13 +126,7 @@ def _normed_linear(n: int, k: int, use_gelu: int, size: float) -> Problem:
     )
 
 
-def _assess_fold(new_w: Near, new_bias: Near, value: Any) -> str | None:
-    if not isinstance(value, tuple | list) or len(value) != 2:
-        return "Return two arrays: the new W and the new bias."
-    return new_w(value[0]) or new_bias(value[1])
-
-
-def _folded(w: np.ndarray, bias: np.ndarray, gain: Any, shift: Any) -> list[Near]:
+def _folded(w: np.ndarray, bias: np.ndarray, gain: Any, shift: Any) -> Parts:
     scaled, centred = w * gain, w - w.mean(axis=1, keepdims=True)
     folded = scaled - scaled.mean(axis=1, keepdims=True)
     of_weights = {
@@ -149,10 +143,11 @@ def _folded(w: np.ndarray, bias: np.ndarray, gain: Any, shift: Any) -> list[Near
         late: scaled @ shift + bias,
         f"{late} That is the new one.": folded @ shift + bias,
     }
-    return [
+    parts = [
         Near(folded, 1e-4, 1e-4, of_weights, "The new W"),
         Near(w @ shift + bias, 1e-4, 1e-4, of_bias, "The new bias"),
     ]
+    return Parts(parts, "Return two arrays: the new W and the new bias.")
 
 
 def _fold_trials() -> Iterator[Trial]:
@@ -161,7 +156,7 @@ def _fold_trials() -> Iterator[Trial]:
         arrays = [random.standard_normal(shape, np.float32) for shape in ((n, k), n, k, k)]
         for array in arrays:
             array.flags.writeable = False  # as the model's weights are
-        yield Trial(f"W of {n}×{k}", tuple(arrays), partial(_assess_fold, *_folded(*arrays)))
+        yield Trial(f"W of {n}×{k}", tuple(arrays), _folded(*arrays))
 
 
 def _attend(cache: np.ndarray, length: int, scale: float = HEAD_SIZE**-0.5, own: int = -1) -> Any:

@@ -1,4 +1,4 @@
-"""Softmax and GELU in NumPy, for the checks of several labs."""
+"""Softmax, GELU and a lane's reduction in NumPy, for the checks of several labs."""
 
 from collections.abc import Mapping
 
@@ -28,6 +28,14 @@ def softmax_problem(
         draws={"X": draw},
         difficulty=difficulty,
     )
+
+
+def of_lane(values: np.ndarray, reduce: Formula) -> np.ndarray:
+    """What each element's lane finds if it does not ask the others."""
+    result = np.empty_like(values)
+    for lane in range(min(32, values.shape[1])):
+        result[:, lane::32] = reduce(values[:, lane::32], axis=1, keepdims=True)
+    return result
 
 
 def gelu(x: np.ndarray) -> np.ndarray:
