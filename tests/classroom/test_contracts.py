@@ -10,8 +10,9 @@ import pytest
 
 import warplab as wl
 from support import reworded
-from warplab.classroom.evidence import files, why_not_gradable
+from warplab.classroom.evidence import files
 from warplab.classroom.evidence.answers import gather, judge_evidence
+from warplab.classroom.evidence.gradable import why_not_gradable
 from warplab.course.budgets import COALESCED_LOADS, COALESCED_STORES
 from warplab.course.checking.check import judge
 from warplab.course.kernel_exercise import KernelExercise

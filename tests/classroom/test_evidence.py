@@ -11,9 +11,13 @@ import numpy as np
 import pytest
 
 import warplab as wl
-from warplab.classroom.evidence import collect, files, lab_checks, notes, score, why_not_gradable
+from warplab.classroom.evidence import files, lab_checks
 from warplab.classroom.evidence.answers import gather, judge_evidence
+from warplab.classroom.evidence.collecting import collect
+from warplab.classroom.evidence.files import notes
+from warplab.classroom.evidence.gradable import why_not_gradable
 from warplab.classroom.evidence.json_codec import decode, encode
+from warplab.classroom.evidence.scoring import score
 from warplab.classroom.records import Notebook
 from warplab.classroom.student_assignment import StudentAssignment
 from warplab.compiler.cpp import compile_cpp

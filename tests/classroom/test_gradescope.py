@@ -12,15 +12,14 @@ from pathlib import Path
 
 import pytest
 
-from warplab.classroom.gradescope import write_autograder
 from warplab.classroom.gradescope.__main__ import account_ids, grade, is_open_to_all, limits_within
-from warplab.classroom.gradescope.packing import needs_pytorch
+from warplab.classroom.gradescope.packing import needs_pytorch, write_autograder
 from warplab.classroom.gradescope.results import results_json
 from warplab.classroom.job import SCORING_START_SECONDS
 from warplab.classroom.records import Limits, Mark, Result, Submission
-from warplab.classroom.settings import load_assignment
 from warplab.classroom.settings.labs import source_of
-from warplab.classroom.submissions import one_submission
+from warplab.classroom.settings.reading import load_assignment
+from warplab.classroom.submissions.students import one_submission
 from warplab.cli import main
 from warplab.course.catalogue import COURSE
 from warplab.package_files import PACKAGE

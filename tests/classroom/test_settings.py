@@ -5,10 +5,10 @@ import pytest
 
 from support.notebooks import ROOT
 from warplab.classroom.assignment import whole_labs
-from warplab.classroom.evidence import why_not_gradable
+from warplab.classroom.evidence.gradable import why_not_gradable
 from warplab.classroom.records import Notebook
-from warplab.classroom.settings import load_assignment
 from warplab.classroom.settings.labs import find_lab
+from warplab.classroom.settings.reading import load_assignment
 from warplab.classroom.settings.template import first_settings
 from warplab.course.catalogue import COURSE
 

@@ -13,7 +13,8 @@ import pytest
 
 from warplab.classroom.assignment import Assignment
 from warplab.classroom.notebooks import NotebookError, read_notebook
-from warplab.classroom.submissions import by_student, read_hand_ins
+from warplab.classroom.submissions.reading import read_hand_ins
+from warplab.classroom.submissions.students import by_student
 
 EXERCISES = {"06": ["matmul.naive"], "07": ["matmul.coalesced"], "08": ["matmul.cpp"]}
 LAB_07 = Assignment("Lab 07", {"07": EXERCISES["07"]}, {"matmul.coalesced": 1})

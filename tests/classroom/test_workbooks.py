@@ -5,7 +5,8 @@ import openpyxl
 import pytest
 
 from warplab.classroom.assignment import whole_labs
-from warplab.classroom.gradebook import fill_gradebook, read_gradebook
+from warplab.classroom.gradebook.filling import fill_gradebook
+from warplab.classroom.gradebook.layout import read_gradebook
 from warplab.classroom.records import Submission
 from warplab.classroom.reports.marks_file import read_marks
 from warplab.classroom.sheets.reading import SheetError

@@ -15,8 +15,9 @@ def _grade_after_each_check():
     from dataclasses import replace
 
     import warplab as wl
-    from warplab.classroom.evidence import files, why_not_gradable
+    from warplab.classroom.evidence import files
     from warplab.classroom.evidence.answers import gather, judge_evidence
+    from warplab.classroom.evidence.gradable import why_not_gradable
     from warplab.course.catalogue import COURSE
     from warplab.course.kernel_exercise import KernelExercise
     from warplab.runtime.backend import current

@@ -38,7 +38,7 @@ class Outcome:
 
 def assert_grader_says(status, outcome, name):
     """Of every gradable exercise of the lab."""
-    from warplab.classroom.evidence import why_not_gradable
+    from warplab.classroom.evidence.gradable import why_not_gradable
     from warplab.course.catalogue import COURSE
 
     gradable = {

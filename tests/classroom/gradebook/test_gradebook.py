@@ -1,6 +1,7 @@
 import pytest
 
-from warplab.classroom.gradebook import fill_gradebook, read_gradebook, scaled
+from warplab.classroom.gradebook.filling import fill_gradebook
+from warplab.classroom.gradebook.layout import read_gradebook, scaled
 from warplab.classroom.records import Submission
 from warplab.classroom.sheets.reading import SheetError, as_text, from_text, read_sheet
 

@@ -1,6 +1,7 @@
 import pytest
 
-from warplab.classroom.gradebook import fill_gradebook, read_gradebook, read_roster, scaled
+from warplab.classroom.gradebook.filling import fill_gradebook
+from warplab.classroom.gradebook.layout import read_gradebook, read_roster, scaled
 from warplab.classroom.gradebook.matching import with_lateness
 from warplab.classroom.records import Submission
 from warplab.classroom.sheets.reading import SheetError

@@ -5,8 +5,10 @@ from itertools import count
 import pytest
 
 from warplab.classroom.assignment import Assignment
-from warplab.classroom.gradebook import fill_gradebook, read_gradebook, read_roster
-from warplab.classroom.submissions import by_student, read_hand_ins
+from warplab.classroom.gradebook.filling import fill_gradebook
+from warplab.classroom.gradebook.layout import read_gradebook, read_roster
+from warplab.classroom.submissions.reading import read_hand_ins
+from warplab.classroom.submissions.students import by_student
 
 PLAIN = Assignment("Lab 07", {"07": ["matmul.coalesced"]}, {"matmul.coalesced": 10})
 VARIED = replace(PLAIN, variant_key="key")

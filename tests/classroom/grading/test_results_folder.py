@@ -13,7 +13,7 @@ import pytest
 from warplab.classroom.grading import batch, executors
 from warplab.classroom.notebooks import read_notebook
 from warplab.classroom.records import Mark, Result, Submission
-from warplab.classroom.settings import load_assignment
+from warplab.classroom.settings.reading import load_assignment
 from warplab.classroom.variants import variant_key, with_variants
 from warplab.cli import main
 from warplab.course.notebooks.source import Cell

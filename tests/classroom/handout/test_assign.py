@@ -13,7 +13,7 @@ from support.notebooks import ROOT
 from warplab.classroom.assignment import whole_labs
 from warplab.classroom.job import grade_one
 from warplab.classroom.records import Notebook, Submission
-from warplab.classroom.settings import load_assignment
+from warplab.classroom.settings.reading import load_assignment
 from warplab.cli import main
 from warplab.course.notebooks.source import LabSource
 

@@ -8,8 +8,9 @@ from warplab.classroom.handout import create, handin, student
 from warplab.classroom.handout.cells import handout_cells
 from warplab.classroom.handout.record import Handout, read_handout
 from warplab.classroom.notebooks import read_notebook
-from warplab.classroom.settings import load_assignment
-from warplab.classroom.submissions import by_student, one_submission, read_hand_ins
+from warplab.classroom.settings.reading import load_assignment
+from warplab.classroom.submissions.reading import read_hand_ins
+from warplab.classroom.submissions.students import by_student, one_submission
 from warplab.cli import main
 from warplab.course.notebooks import bundled
 from warplab.course.notebooks.source import LabSource

@@ -17,7 +17,7 @@ from warplab.classroom.handout.handin import check_handin
 from warplab.classroom.handout.record import find_handout
 from warplab.classroom.handout.redaction import MARK
 from warplab.classroom.handout.writing import write_handout
-from warplab.classroom.settings import load_assignment
+from warplab.classroom.settings.reading import load_assignment
 from warplab.cli import main
 from warplab.course.catalogue import current_catalogue
 from warplab.course.ladder import Rung

@@ -13,8 +13,8 @@ from warplab.classroom.handout.contents import handout_texts
 from warplab.classroom.handout.record import Handout
 from warplab.classroom.notebooks import read_notebook
 from warplab.classroom.records import Mark, Notebook, Result, Submission
-from warplab.classroom.reports import write_reports
 from warplab.classroom.reports.code import answer_code
+from warplab.classroom.reports.writing import write_reports
 from warplab.course.notebooks.ipynb import notebook_text
 from warplab.course.notebooks.source import Cell
 

@@ -8,9 +8,9 @@ import pytest
 
 from warplab.classroom.assignment import Assignment, Question
 from warplab.classroom.records import Mark, Notebook, Result, Submission
-from warplab.classroom.reports import write_reports
 from warplab.classroom.reports.markdown import written
 from warplab.classroom.reports.summary import histogram
+from warplab.classroom.reports.writing import write_reports
 from warplab.course.verdict import Verdict
 from warplab.views.drawing.canvas import Canvas
 

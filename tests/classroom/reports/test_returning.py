@@ -6,12 +6,13 @@ import nbformat
 import pytest
 
 from warplab.classroom.assignment import whole_labs
-from warplab.classroom.gradebook import read_roster
+from warplab.classroom.gradebook.layout import read_roster
 from warplab.classroom.records import Mark, Result
-from warplab.classroom.reports import write_reports
 from warplab.classroom.reports.grades import ManualMarks
 from warplab.classroom.reports.returning import comment_on, write_feedback_zips
-from warplab.classroom.submissions import by_student, read_hand_ins
+from warplab.classroom.reports.writing import write_reports
+from warplab.classroom.submissions.reading import read_hand_ins
+from warplab.classroom.submissions.students import by_student
 
 ASSIGNMENT = whole_labs(["07"], None)
 EXERCISE = next(iter(ASSIGNMENT.points))

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from warplab.classroom.evidence import why_not_gradable
+from warplab.classroom.evidence.gradable import why_not_gradable
 from warplab.classroom.records import Limits, Notebook
 from warplab.classroom.student_assignment import StudentAssignment
 from warplab.classroom.variants import RUNG_VARIANTS, choose_variant

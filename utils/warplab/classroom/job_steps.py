@@ -7,7 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from warplab.classroom import evidence
+from warplab.classroom.evidence.collecting import collect
+from warplab.classroom.evidence.files import notes
+from warplab.classroom.evidence.scoring import score
 from warplab.classroom.records import Notebook
 from warplab.classroom.records_json import as_json, assignment_from
 from warplab.machine import explained
@@ -25,7 +27,7 @@ MACHINE_ERROR = 79
 
 def _collect(orders: dict[str, Any]) -> None:
     notebook, assigned = Notebook(**orders["notebook"]), assignment_from(orders["assigned"])
-    evidence.collect(notebook, assigned, Path(orders["evidence"]))
+    collect(notebook, assigned, Path(orders["evidence"]))
 
 
 def _score(orders: dict[str, Any]) -> None:
@@ -33,8 +35,8 @@ def _score(orders: dict[str, Any]) -> None:
     folder, assigned = Path(orders["evidence"]), assignment_from(orders["assigned"])
     start(assigned.gpu)
     with open(orders["report"], "w", buffering=1, encoding="utf-8") as report:
-        print(as_json(evidence.notes(folder)), file=report)
-        for name_and_mark in evidence.score(folder, assigned):
+        print(as_json(notes(folder)), file=report)
+        for name_and_mark in score(folder, assigned):
             print(as_json(name_and_mark), file=report)
 
 

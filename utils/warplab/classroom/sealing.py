@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import get_args
 
 from warplab.classroom.custom_exercises import load_checks
-from warplab.classroom.evidence import why_not_gradable
+from warplab.classroom.evidence.gradable import why_not_gradable
 from warplab.classroom.sandbox.installation import answer_folders
 from warplab.classroom.sealed_forms import IMPORTS, Form, Sealable, for_a_handout, for_grading
 from warplab.course import labs

@@ -66,8 +66,8 @@ def _assign(options: argparse.Namespace) -> int:
 
 
 def _write_autograder(settings: Path, options: argparse.Namespace) -> None:
-    from warplab.classroom.gradescope import write_autograder
-    from warplab.classroom.settings import load_assignment
+    from warplab.classroom.gradescope.packing import write_autograder
+    from warplab.classroom.settings.reading import load_assignment
 
     assignment = load_assignment(settings)
     path = (options.out or (settings if settings.is_dir() else settings.parent)) / "autograder.zip"

@@ -85,9 +85,9 @@ def _refuse_clashes(options: argparse.Namespace) -> None:
 def _grade(options: argparse.Namespace) -> int:
     _refuse_clashes(options)
     from warplab.classroom.assignment import whole_labs
-    from warplab.classroom.gradebook import read_gradebook, read_roster, scaled
+    from warplab.classroom.gradebook.layout import read_gradebook, read_roster, scaled
     from warplab.classroom.grading.run import Run, grade_class
-    from warplab.classroom.settings import load_assignment
+    from warplab.classroom.settings.reading import load_assignment
 
     if options.assignment:
         assignment = load_assignment(options.assignment)

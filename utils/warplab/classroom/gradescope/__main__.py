@@ -18,7 +18,7 @@ from warplab.classroom.records import Limits, Result
 from warplab.classroom.records_json import submission_from
 from warplab.classroom.sandbox.models import fetch_models
 from warplab.classroom.settings.reading import FILE_NAME, load_assignment
-from warplab.classroom.submissions import one_submission
+from warplab.classroom.submissions.students import one_submission
 from warplab.package_files import PACKAGE
 
 _SPARE_SECONDS = 60

@@ -11,9 +11,8 @@ from warplab.classroom.grading.results_folder import ASSIGNMENT, HANDED_IN, last
 from warplab.classroom.records import Notebook, Submission
 from warplab.classroom.records_json import as_json, submission_from
 from warplab.classroom.sheets.reading import as_text
-from warplab.classroom.submissions import HandIn
 from warplab.classroom.submissions.names import Owner
-from warplab.classroom.submissions.reading import patterns_for
+from warplab.classroom.submissions.reading import HandIn, patterns_for
 from warplab.wording import counted
 
 

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from warplab.atomic_write import write_whole
 from warplab.classroom.assignment import Assignment
-from warplab.classroom.gradebook import Gradebook, read_roster
+from warplab.classroom.gradebook.layout import Gradebook, read_roster
 from warplab.classroom.gradebook.roster import Roster
 from warplab.classroom.variants import variant_key
 

@@ -7,17 +7,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from warplab.classroom.assignment import Assignment
-from warplab.classroom.gradebook import Gradebook, fill_gradebook
+from warplab.classroom.gradebook.filling import fill_gradebook
+from warplab.classroom.gradebook.layout import Gradebook
 from warplab.classroom.gradebook.matching import with_lateness
 from warplab.classroom.gradebook.roster import Roster
 from warplab.classroom.grading import earlier_work, results_folder
 from warplab.classroom.grading.batch import Batch
 from warplab.classroom.records import Submission
-from warplab.classroom.reports import Grade, Totals, read_marks_for, write_reports
+from warplab.classroom.reports.grades import Grade
 from warplab.classroom.reports.returning import comment_on, write_feedback_zips
+from warplab.classroom.reports.writing import Totals, read_marks_for, write_reports
 from warplab.classroom.sandbox.bubblewrap import find_isolation, refusal
 from warplab.classroom.sandbox.models import fetch_models
-from warplab.classroom.submissions import by_student, read_hand_ins
+from warplab.classroom.submissions.reading import read_hand_ins
+from warplab.classroom.submissions.students import by_student
 from warplab.wording import counted
 
 FILLED_GRADEBOOK = "gradebook-filled.csv"

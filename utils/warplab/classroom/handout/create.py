@@ -8,9 +8,8 @@ from warplab.classroom.assignment import Assignment, named_gpu
 from warplab.classroom.handout.contents import handout_files
 from warplab.classroom.handout.own_labs import require_not_started
 from warplab.classroom.handout.writing import ARCHIVE, FOLDER, write_handout
-from warplab.classroom.settings import load_assignment
 from warplab.classroom.settings.labs import AssignedLab, find_lab, read_text
-from warplab.classroom.settings.reading import FILE_NAME
+from warplab.classroom.settings.reading import FILE_NAME, load_assignment
 from warplab.classroom.settings.template import first_settings
 from warplab.wording import counted
 from warplab.workspace.kinds import is_for_colab

@@ -135,7 +135,7 @@ def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 
 def _points(table: Mapping[str, Any], labs: Mapping[str, AssignedLab]) -> dict[str, float]:
-    from warplab.classroom.evidence import why_not_gradable
+    from warplab.classroom.evidence.gradable import why_not_gradable
 
     given: dict[str, Any] = {}
     for name, value in _flatten(table):

@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Mapping
 from dataclasses import asdict
 
-from warplab.classroom.evidence import why_not_gradable
+from warplab.classroom.evidence.gradable import why_not_gradable
 from warplab.classroom.records import Limits
 from warplab.classroom.settings.labs import AssignedLab, source_of
 from warplab.classroom.settings.reading import FORMAT_VERSION
