@@ -15,7 +15,7 @@ from warplab.course.ladder import RUNGS, rungs_for
 from warplab.course.ladder_times import predicted
 from warplab.course.summary import unmet_requirements
 from warplab.hardware import find_gpu
-from warplab.model.accuracy import MEDIAN_ERROR
+from warplab.model.constants import MEDIAN_ERROR
 
 
 @pytest.mark.parametrize("gpu", ["T4", "L4", "A100", "H100"])

@@ -2,15 +2,11 @@
 
 from contextlib import AbstractContextManager
 
-from warplab.machine import MachineError, explained, is_ours
+from warplab.machine import MachineError, ShownBriefly, explained, is_ours
 
 
-class KernelError(Exception):
+class KernelError(ShownBriefly):
     """A fault in a kernel or its launch. The message quotes the source line at fault."""
-
-    def _render_traceback_(self) -> list[str]:
-        # IPython shows this in place of a traceback through warplab's own frames.
-        return [f"{type(self).__name__}: {self}"]
 
 
 class CompileError(KernelError):
@@ -53,18 +49,12 @@ class UnsupportedError(KernelError):
     """The emulator lacks something that the kernel or its host code needs."""
 
 
-class ModelUnavailable(Exception):
+class ModelUnavailable(ShownBriefly):
     """A pretrained model is neither on this machine nor downloadable. The message says why."""
 
-    def _render_traceback_(self) -> list[str]:
-        return [f"{type(self).__name__}: {self}"]
 
-
-class OutOfDateError(Exception):
+class OutOfDateError(ShownBriefly):
     """A kernel was made from something that has been edited since. The message names the cell."""
-
-    def _render_traceback_(self) -> list[str]:
-        return [f"{type(self).__name__}: {self}"]
 
 
 class WorkerError(KernelError):
@@ -79,18 +69,15 @@ class WorkerError(KernelError):
         self.cause, self.rank = cause, rank
 
 
-class _WithoutInternals(AbstractContextManager[None]):
+class without_internals(AbstractContextManager[None]):
+    """Drop warplab's frames from a kernel fault's traceback, which then ends at the caller.
+
+    An OSError of warplab's own becomes a MachineError.
+    """
+
     # A class, because @contextmanager puts the traceback back.
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, KernelError | OutOfDateError | MachineError):
             error.__traceback__, error.__suppress_context__ = None, True
         elif isinstance(error, OSError) and is_ours(error):
             raise explained(error) from None
-
-
-def without_internals() -> AbstractContextManager[object]:
-    """Drop warplab's frames from a kernel fault's traceback, which then ends at the caller.
-
-    An OSError of warplab's own becomes a MachineError.
-    """
-    return _WithoutInternals()

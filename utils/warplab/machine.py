@@ -30,14 +30,18 @@ _CURES = {
 _OF_A_FOLDER = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EPERM, errno.ENOENT)
 
 
-class MachineError(OSError):
+class ShownBriefly(Exception):
+    """IPython shows its message in place of a traceback through warplab's own frames."""
+
+    def _render_traceback_(self) -> list[str]:
+        return [f"{type(self).__name__}: {self}"]
+
+
+class MachineError(OSError, ShownBriefly):
     """This machine lacks something, such as disk space or memory. The kernel is not at fault."""
 
     def __str__(self) -> str:
         return str(self.args[0])
-
-    def _render_traceback_(self) -> list[str]:
-        return [f"{type(self).__name__}: {self}"]
 
 
 def explained(error: OSError, task: str = "", path: object = None) -> MachineError:

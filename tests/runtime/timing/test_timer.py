@@ -21,14 +21,19 @@ def gpu():
 
 
 def measure(run, gpu):
-    return timer.measure_in_turn([run], instruments=gpu)[0]
+    return timer.measure_in_turn([run], instruments=gpu)[0].timing()
 
 
 @pytest.mark.parametrize("launches", [1, 5, 900])
 def test_short_launches_are_timed_at_the_gpus_pace_and_not_pythons(gpu, launches):
-    result = measure(lambda: [gpu.launch(2e-6, python=1e-4) for _ in range(launches)], gpu)
+    def run():
+        for _ in range(launches):
+            gpu.launch(2e-6, python=1e-4)
+
+    (series,) = timer.measure_in_turn([run], instruments=gpu)
+    result = series.timing()
     assert (result.seconds, result.spread) == pytest.approx((launches * 2e-6, 0), abs=1e-9)
-    assert result.host_included is None and result.runs >= timer.MIN_RUNS
+    assert result.includes_host is None and len(series.times) >= timer.MIN_RUNS
 
 
 def test_a_run_that_python_held_up_is_thrown_away(gpu):
@@ -40,7 +45,7 @@ def test_a_run_that_python_held_up_is_thrown_away(gpu):
 
     result = measure(run, gpu)
     assert (result.seconds, result.spread) == pytest.approx((2e-5, 0), abs=1e-9)
-    assert result.host_included is None
+    assert result.includes_host is None
 
 
 def test_compiling_is_not_timed_and_every_run_follows_a_flush(gpu):
@@ -59,7 +64,7 @@ def test_a_function_that_synchronises_is_timed_with_the_host_and_says_so(gpu, se
 
     result = measure(run, gpu)
     assert result.seconds == pytest.approx(2 * (seconds + 1e-4), abs=3e-5)
-    assert result.host_included == timer.WAITS
+    assert result.includes_host == timer.WAITS
     delays = gpu.seconds_of("delay")
     assert len(delays) <= timer.MAX_MISSES and max(delays) <= timer.LONGEST_DELAY + 1e-9
 
@@ -72,7 +77,7 @@ def test_work_on_a_non_blocking_stream_is_not_hidden_by_the_delay(gpu, synchroni
             gpu.synchronize()
 
     result = measure(run, gpu)
-    assert result.seconds == pytest.approx(1e-3, rel=0.03) and result.host_included
+    assert result.seconds == pytest.approx(1e-3, rel=0.03) and result.includes_host
 
 
 @pytest.mark.parametrize(("seconds", "runs"), [(1e-5, 100), (0.09, 5), (0.4, 3), (2.3, 1)])
@@ -80,8 +85,8 @@ def test_the_gpu_is_not_run_for_longer_than_needed(gpu, seconds, runs):
     def first():
         gpu.launch(1e-6)
 
-    (result,) = timer.measure_in_turn([lambda: gpu.launch(seconds)], [first], gpu)
-    assert result.runs == runs and (result.spread is None) == (runs < 3)
+    (series,) = timer.measure_in_turn([lambda: gpu.launch(seconds)], [first], gpu)
+    assert len(series.times) == runs and (series.timing().spread is None) == (runs < 3)
     assert sum(gpu.seconds_of("kernel")) <= timer.ENOUGH_SECONDS + seconds
 
 
@@ -89,17 +94,21 @@ def test_the_gpu_is_not_run_for_longer_than_needed(gpu, seconds, runs):
 def test_functions_take_turns(gpu, slow):
     runs = [lambda: gpu.launch(slow, name="ours"), lambda: gpu.launch(1e-3, name="theirs")]
     ours, theirs = timer.measure_in_turn(runs, instruments=gpu)
-    assert (ours.seconds, theirs.seconds) == pytest.approx((slow, 1e-3))
+    assert (ours.timing().seconds, theirs.timing().seconds) == pytest.approx((slow, 1e-3))
     names = [name for name, *_ in gpu.work if name in ("ours", "theirs")]
     turns = names.count("ours")
-    assert names[: 2 * turns] == ["ours", "theirs"] * turns and theirs.runs >= timer.MIN_RUNS
+    assert names[: 2 * turns] == ["ours", "theirs"] * turns and len(theirs.times) >= timer.MIN_RUNS
 
 
 def test_the_clock_is_that_of_the_gpu_at_work(gpu):
-    assert measure(lambda: gpu.launch(1e-3), gpu).clock == Reading(1590)
-    assert measure(lambda: gpu.launch(0.5), gpu).clock == Reading(900, ("power",))
+    def clock_during(seconds):
+        result = measure(lambda: gpu.launch(seconds), gpu)
+        return result.clock_mhz, result.throttled_by
+
+    assert clock_during(1e-3) == (1590, None)
+    assert clock_during(0.5) == (900, "power")
     gpu.read_clock = lambda: None
-    assert measure(lambda: gpu.launch(1e-3), gpu).clock is None
+    assert clock_during(1e-3) == (None, None)
 
 
 def test_the_delay_ends_even_if_the_gpus_timer_stands_still():

@@ -35,18 +35,12 @@ def compile_cpp(
     places: tuple[Place, ...] = (),
 ) -> CompiledKernel:
     # No cache can see inside the user's own headers, so such a source is compiled afresh.
-    if own_headers(code, options):
-        return _compile(code, name, capability, options, places, is_cached=False)
-    return _compile_once(code, name, capability, options, places)
+    compile_ = _compile if own_headers(code, options) else _compile_once
+    return compile_(code, name, capability, options, places)
 
 
 def _compile(
-    code: str,
-    name: str,
-    capability: Capability,
-    options: tuple[str, ...],
-    places: tuple[Place, ...],
-    is_cached: bool = True,
+    code: str, name: str, capability: Capability, options: tuple[str, ...], places: Sequence[Place]
 ) -> CompiledKernel:
     architecture = "{}{}".format(*capability) + "a" * (capability == HOPPER)
     flags = (*with_standard(options), *CUPY_OPTIONS, *(f"-I{d}" for d in cupy_include_folders()))
@@ -63,7 +57,7 @@ def _compile(
             raise cpp_log.first_error(str(failure), typed) from None
 
     key = "C++", code, architecture, flags
-    built = cached_build(key, build) if is_cached else build()
+    built = build() if own_headers(code, options) else cached_build(key, build)
 
     module = parse(built.ptx)
     kernels = [function.name for function in module.functions.values() if function.is_kernel]

@@ -65,15 +65,10 @@ def comma_advice(line: str) -> str | None:
     code = line.split("//")[0]
     while (simpler := re.sub(r"\([^()\[\]]*\)", "0", code)) != code:
         code = simpler
-    return (
-        _COMMA
-        if re.search(r"(?<!return)(?<!auto)(?<=\w) ?\[[^][()<>]*,[^][()<>]*\]", code)
-        else None
-    )
+    has_comma = re.search(r"(?<!return)(?<!auto)(?<=\w) ?\[[^][()<>]*,[^][()<>]*\]", code)
+    return _COMMA if has_comma else None
 
 
 def advice_for(problem: str, line: str) -> str | None:
-    known = (
-        advice for said, shape, advice in _ADVICE if said in problem and re.search(shape, line)
-    )
+    known = (text for said, shape, text in _ADVICE if said in problem and re.search(shape, line))
     return comma_advice(line) or next(known, None)

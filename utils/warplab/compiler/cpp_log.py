@@ -52,18 +52,15 @@ def first_error(log: str, source: Source) -> CompileError:
     # The compiler only notices a missing semicolon at the next statement.
     if problem.startswith('expected a ";"') and (before := _unfinished_before(at, source)):
         message.insert(1, f"  {source.quote_as_typed(before)}")
-        message.append(
-            f"Is a semicolon missing at the end of line {source.place_of(before).number}?"
-        )
+        unfinished = source.place_of(before).number
+        message.append(f"Is a semicolon missing at the end of line {unfinished}?")
     elif advice := advice_for(problem, source.text(at)):
         message.append(advice)
     elif len(errors) > 1:
         message.append(f"Mend this first: {len(errors) - 1} more may follow from it.")
     if used_at and used_at[-1] != number:
-        message += [
-            "That is in a template, used at",
-            f"  {source.quote_as_typed(_line(used_at[-1]))}",
-        ]
+        use = source.quote_as_typed(_line(used_at[-1]))
+        message.append(f"That is in a template, used at\n  {use}")
     return CompileError("\n".join(message))
 
 

@@ -13,7 +13,7 @@ from difflib import SequenceMatcher, get_close_matches
 from functools import lru_cache
 from itertools import product
 from pathlib import Path
-from types import FrameType
+from traceback import walk_stack
 
 from warplab.ptx.source import LIBRARY_FOLDERS, Place
 
@@ -58,12 +58,10 @@ def documents() -> tuple[Document, ...]:
     # As typed: the copy in linecache has lost the cell's leading blank lines.
     cells = getattr(getattr(shell, "history_manager", None), "input_hist_raw", [])
     found = [Document(cell) for cell in reversed(cells) if cell]
-    frame: FrameType | None = sys._getframe()
-    while frame:
+    for frame, _ in walk_stack(sys._getframe()):
         path = frame.f_code.co_filename
         if not path.startswith(LIBRARY_FOLDERS):
             found.append(Document("".join(linecache.getlines(path)), Path(path).name))
-        frame = frame.f_back
     return tuple(dict.fromkeys(found))
 
 

@@ -46,10 +46,6 @@ class Frozen:
     def __init__(self, function: FunctionType) -> None:
         self.reads, self._time = list(_reads(function)), next(_clock)
 
-    @property
-    def version(self) -> tuple[int, ...]:
-        return tuple(read.digest for read in self.reads)
-
     def changes(self) -> list[Read]:
         """Quick when there are none, since every plain launch asks."""
         return [
@@ -106,10 +102,8 @@ def _reads(kernel: FunctionType) -> Iterator[Read]:
             kept = value if _is_fixed(value) else _GONE
             key = id(scope), chain
             yield Read(function, key, get, _digest(value), kept, callable(value), definition)
-            called = (
-                reading.own_functions([value]) if callable(value) or type(value) is tuple else []
-            )
-            functions += [each for each in called if each not in functions]
+            if callable(value) or type(value) is tuple:
+                functions += [f for f in reading.own_functions([value]) if f not in functions]
 
 
 def _is_fixed(value: Any) -> bool:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import wraps
-from types import FrameType
+from traceback import walk_stack
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -69,12 +69,10 @@ def _behind(subjects: Sequence[object], record: Notebook) -> list[Definition]:
     names = [name for name in record.definitions if id(scope.get(name)) in held]
     used = reading.reached(names + reading.names_used_by(subjects, scope), scope)
     # A subject can be made on the spot, as in wl.bench(build(SOURCE), ...).
-    frame: FrameType | None = sys._getframe()
-    while frame:
+    for frame, _ in walk_stack(sys._getframe()):
         if frame.f_globals is scope:
             around = reading.reached(reading.globals_read(frame.f_code), scope)
             used += [name for name in around if _may_be_source(scope[name])]
-        frame = frame.f_back
     # An array of an earlier size is still a fair input, unless a kernel has it built in.
     kernels = [scope[name] for name in used if reading.is_compiled(scope[name])]
     built_in = reading.reached(reading.names_used_by(kernels, scope), scope)

@@ -206,16 +206,13 @@ class Notebook:
             is_path = reading.is_a(value, str, PurePath) and str(value).endswith(_SOURCE_FILES)
             if is_path and (digest := _file_digest(str(value))) is not None:
                 if (path := os.path.abspath(value)) not in self._files:
-                    self._files[path] = first = Definition(
-                        os.path.basename(path), self.cell, Slot(), digest, digest
-                    )
-                    first.slot.latest = first
+                    first = Definition(os.path.basename(path), self.cell, Slot(), digest, digest)
+                    first.slot.latest = self._files[path] = first
                 yield self._files[path]
 
     def look_at_files(self) -> None:
         for path, known in self._files.items():
-            if (digest := _file_digest(path)) not in (None, known.digest):
-                assert digest is not None
+            if (digest := _file_digest(path)) is not None and digest != known.digest:
                 new = Definition(known.name, self.cell, known.slot, digest, digest)
                 new.presumably_replaces = known
                 known.slot.latest = self._files[path] = new

@@ -6,6 +6,7 @@ Nothing here calls a method of the learner's objects, so looking at them changes
 import dis
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import islice
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -43,15 +44,14 @@ def is_own(value: Any) -> bool:
     return isinstance(path, str) and not path.startswith(LIBRARY_FOLDERS)
 
 
-def is_cpp_kernel(value: object) -> bool:
-    """warplab's or CuPy's."""
-    return any(kind.__name__ in ("RawKernel", "RawModule") for kind in type(value).__mro__)
+def is_named(value: object, *kinds: str) -> bool:
+    """`is_a` by the classes' names, for those of a library that may not be imported."""
+    return any(kind.__name__ in kinds for kind in type(value).__mro__)
 
 
 def is_compiled(value: object) -> bool:
     """Whether it is a kernel or a device function, in any language."""
-    kinds = {kind.__name__ for kind in type(value).__mro__}
-    return not kinds.isdisjoint(("RawKernel", "RawModule", "CUDADispatcher", "KernelInterface"))
+    return is_named(value, "RawKernel", "RawModule", "CUDADispatcher", "KernelInterface")
 
 
 def function_in(value: Any) -> FunctionType | None:
@@ -68,10 +68,8 @@ def function_in(value: Any) -> FunctionType | None:
 def closure_of(function: FunctionType) -> dict[str, Any]:
     found = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        try:
+        with suppress(ValueError):  # it has no value yet
             found[name] = cell.cell_contents
-        except ValueError:
-            continue
     return found
 
 
@@ -98,7 +96,7 @@ def parts(value: Any) -> list[Any] | None:
         return [own, value.__bases__ if is_a(value, type) else ()] if is_own(value) else None
     if is_a(value, SimpleNamespace) or is_own(type(value)):
         return [type(value), found]
-    if is_cpp_kernel(value):
+    if is_named(value, "RawKernel", "RawModule"):  # warplab's or CuPy's
         return [getattr(value, key, None) for key in ("code", "name", "options")]
     # What a kernel's decorators were given, and what a tl.constexpr or a triton.Config holds.
     keys = [*_WRAPPED, "targetoptions", "configs"]

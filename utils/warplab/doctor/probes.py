@@ -106,9 +106,8 @@ def numba_kernel() -> list[Finding]:
     x, y = _arrays()
     with small_grids_allowed():
         cuda.jit(_square)[2, 64](x, y)
-    return [
-        diagnoses.judge_result("Numba", _wrong_values(y), None, current().gpu.compute_capability)
-    ]
+    capability = current().gpu.compute_capability
+    return [diagnoses.judge_result("Numba", _wrong_values(y), None, capability)]
 
 
 def _square_in_cpp(x: Any, y: Any, architecture: Any, shared_bytes: int = 0) -> None:

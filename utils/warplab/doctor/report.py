@@ -38,9 +38,8 @@ def as_report(findings: Sequence[Finding]) -> str:
         lines += _wrapped(public(finding.text), f"{finding.status:6}{finding.topic:13}")
         lines += _wrapped(public(finding.cure), _MARGIN + "-> ")
         lines += [f"{_MARGIN}   {line}" for line in public(finding.command).splitlines()]
-        lines += [
-            f"      | {line}".rstrip() for line in public(finding.details).strip().splitlines()
-        ]
+        details = public(finding.details).strip()
+        lines += [f"      | {line}".rstrip() for line in details.splitlines()]
     return "\n".join([*lines, "", _conclusion(findings)])
 
 

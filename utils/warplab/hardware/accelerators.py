@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from warplab.hardware.gpus import GPU, GPUS
-from warplab.hardware.tables import read_table, spelled_out
+from warplab.hardware.tables import as_fields, read_table
 
 
 @dataclass(frozen=True)
@@ -36,21 +36,7 @@ def chip_of(gpu: GPU) -> Chip:
     return Chip(gpu.name, **figures, sources=sources)
 
 
-def _others() -> list[Chip]:
-    table = read_table("accelerators.toml")
-    return [
-        Chip(
-            name,
-            **{figure: value for figure, (value, _) in entry.items()},
-            sources={
-                figure: spelled_out(text, table["sources"]) for figure, (_, text) in entry.items()
-            },
-        )
-        for name, entry in table["chips"].items()
-    ]
-
-
-CHIPS = {
-    chip.name: chip
-    for chip in (*(chip_of(GPUS[name]) for name in ("T4", "L4", "A100-80GB", "H100")), *_others())
+_TABLE = read_table("accelerators.toml")
+CHIPS = {name: chip_of(GPUS[name]) for name in ("T4", "L4", "A100-80GB", "H100")} | {
+    name: Chip(name, **as_fields(row, _TABLE["sources"])) for name, row in _TABLE["chips"].items()
 }

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from warplab.hardware.tables import read_table, spelled_out
+from warplab.hardware.tables import as_fields, read_table
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,4 @@ def links(gpu: str) -> list[Link]:
     table = read_table("links.toml")
     if gpu not in table:
         raise ValueError(f"There are figures for the links of {' and '.join(table)}, not {gpu!r}.")
-    return [
-        Link(
-            name,
-            **{figure: value for figure, (value, _) in entry.items()},
-            sources={figure: spelled_out(remark) for figure, (_, remark) in entry.items()},
-        )
-        for name, entry in table[gpu].items()
-    ]
+    return [Link(name, **as_fields(entry)) for name, entry in table[gpu].items()]

@@ -53,10 +53,8 @@ def add_arithmetic(demand: Demand, work: Work) -> None:
     rates = {sass.ptx_line: tensor_rate(sass, gpu) for sass in products}
     for number, flops in work.tensor_flops.items():
         if flops:
-            in_float16 = flops / rates.get(number, 1)
-            cycles[TENSOR][work.source_lines[number]] += tensor_cycles(
-                gpu, in_float16, by_warpgroup
-            )
+            line, in_float16 = work.source_lines[number], flops / rates.get(number, 1)
+            cycles[TENSOR][line] += tensor_cycles(gpu, in_float16, by_warpgroup)
 
 
 def tensor_cycles(gpu: GPU, flops: float, by_warpgroup: bool) -> float:
@@ -79,12 +77,7 @@ def add_local_memory(demand: Demand, work: Work, misses: LocalMisses) -> None:
             (demand.dram_writes if is_store(sass) else demand.dram_reads)[line] += moved * misses.l2
 
 
-def add_memory(
-    demand: Demand,
-    work: Work,
-    trips: Mapping[Target, Trip],
-    contention: float,
-) -> None:
+def add_memory(demand: Demand, work: Work, trips: Mapping[Target, Trip], contention: float) -> None:
     gpu, by_ptx_line = demand.gpu, work.accesses_by_ptx_line
     issued: dict[int, float] = defaultdict(float)
     combined, spinning = set(), set()

@@ -1,8 +1,8 @@
 """The time model's constants that are the same for every GPU. A GPU's own are in `hardware`."""
 
-import tomllib
 from dataclasses import dataclass
-from importlib import resources
+
+from warplab.hardware.tables import read_table
 
 
 @dataclass(frozen=True)
@@ -19,9 +19,9 @@ class Fitted:
     """A launch this long is slowed half as much by the power limit as an endless one."""
 
 
-FITTED = Fitted(
-    **tomllib.loads(resources.files(__package__).joinpath("fitted.toml").read_text("utf-8"))
-)
+FITTED = Fitted(**read_table("fitted.toml", "warplab.model"))
+MEDIAN_ERROR: float = read_table("accuracy.toml", "warplab.model")["median_error"]
+"""How far the model is from published results."""
 
 # Sourced.
 # Launches back to back (TapiocaFox/GPU-Project, RTX 2080 Ti). One alone takes about twice this.

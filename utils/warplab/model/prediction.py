@@ -88,9 +88,8 @@ class _Launch:
 
     def busy(self, cost: _Cost, clock_hz: float) -> float:
         """Seconds, with the blocks spread evenly over the SMs."""
-        return (
-            self.demand.blocks * _seconds(cost, self.demand.gpu.sms, clock_hz) / self.demand.gpu.sms
-        )
+        sms = self.demand.gpu.sms
+        return self.demand.blocks * _seconds(cost, sms, clock_hz) / sms
 
     def seconds(self, costs: Mapping[str, _Cost], clock_hz: float) -> float:
         wave = self.demand.occupancy.blocks * self.demand.gpu.sms

@@ -127,11 +127,8 @@ def _indexing(lowerer: Any, statement: Any) -> tuple[Any, Any] | None:
             return node.value, node.index_var
         case "call" if len(node.args) >= 3:
             callee = _callee(lowerer, node)
-            if (
-                callee
-                and callee in vars(cuda.atomic).values()
-                and callee is not cuda.atomic.compare_and_swap
-            ):
+            is_atomic = callee and callee in vars(cuda.atomic).values()
+            if is_atomic and callee is not cuda.atomic.compare_and_swap:
                 return node.args[0], node.args[1]
     return None
 

@@ -64,9 +64,8 @@ def brief(error: KernelError) -> str:
 @cache
 def _both(ours: type[KernelError], theirs: type[BaseException]) -> Any:
     def text(error: Any) -> str:
-        return brief(error) + f"\n\nIn Numba's words: {error.numbas_words}" * bool(
-            error.numbas_words
-        )
+        theirs = error.numbas_words
+        return f"{brief(error)}\n\nIn Numba's words: {theirs}" if theirs else brief(error)
 
     members = {
         "__module__": ours.__module__,

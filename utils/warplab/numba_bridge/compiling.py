@@ -105,18 +105,16 @@ def lower(kernel: Any, argument_types: tuple[Any, ...], cc: Capability) -> Any:
     """Run Numba's front end, once. This is when the kernel's globals are read."""
     lowered, function = _lowered.setdefault(kernel, {}), kernel.py_func
     if (argument_types, cc) not in lowered:
+        options = _with_lines(kernel)
         try:
-            with _offline(cc, function, bool(kernel.targetoptions.get("debug"))):
-                options = _with_lines(kernel)
-                lowered[argument_types, cc] = dispatcher._Kernel(
-                    function, argument_types, **options
-                )
+            with _offline(cc, function, bool(options.get("debug"))):
+                built = dispatcher._Kernel(function, argument_types, **options)
         except KernelError:
             raise
         except Exception as error:
             raise compile_error(error, function, argument_types) from None
-        library = lowered[argument_types, cc].library
-        note_build(kernel, argument_types, cc, partial(linked_files, library))
+        lowered[argument_types, cc] = built
+        note_build(kernel, argument_types, cc, partial(linked_files, built.library))
     return lowered[argument_types, cc]
 
 

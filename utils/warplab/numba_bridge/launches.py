@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -191,10 +191,7 @@ def _scalar(type_: Any, value: Any, name: str) -> list[bytes]:
         bits = getattr(type_, "bitwidth", 64)
         return [(int(value) % 2**bits).to_bytes(bits // 8, "little")]
     if isinstance(type_, types.Complex):
-        return [
-            np.dtype(type_.underlying_float.name).type(x).tobytes()
-            for x in (value.real, value.imag)
-        ]
+        return [_scalar(type_.underlying_float, part, name)[0] for part in (value.real, value.imag)]
     if isinstance(type_, types.Float):
         return [np.dtype(type_.name).type(value).tobytes()]
     if isinstance(type_, types.Boolean):
@@ -215,12 +212,8 @@ def _with_short_errors(compile_: Callable[..., Any]) -> Callable[..., Any]:
             if is_decorating and is_compile_failure(error):
                 raise compile_error(error, kernel.py_func, argument_types) from None
             raise
-        note_build(
-            kernel,
-            tuple(compiled.signature.args),
-            None,
-            lambda: linked_files(compiled.library),
-        )
+        files = partial(linked_files, compiled.library)
+        note_build(kernel, tuple(compiled.signature.args), None, files)
         if is_decorating:
             _read_globals_now(kernel, argument_types)
         return compiled

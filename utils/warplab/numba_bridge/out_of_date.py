@@ -39,9 +39,7 @@ class _History:
 
 def _history(kernel: Any) -> _History:
     # On the kernel, because it refers back to it through its globals.
-    if (history := vars(kernel).get("_warplab_history")) is None:
-        history = vars(kernel)["_warplab_history"] = _History()
-    assert isinstance(history, _History)
+    history: _History = vars(kernel).setdefault("_warplab_history", _History())
     return history
 
 

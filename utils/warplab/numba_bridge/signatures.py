@@ -13,21 +13,19 @@ Types = tuple[Any, ...]
 
 def declared_types(kernel: Any, given: Types) -> Types:
     declared = list(kernel.overloads)
+    theirs = TypeError(f"No matching definition for argument type(s) {_listed(given)}")
     if len(declared) == 1:
         # Numba checks nothing here, and a GPU would misread an array of another type.
         if all(_is_readable(kernel, *pair) for pair in zip(given, declared[0], strict=True)):
             return tuple(declared[0])
-        theirs = TypeError(f"No matching definition for argument type(s) {_listed(given)}")
     else:
         for option in declared:
             kernel.typingctx.install_possible_conversions(given, option)
         try:
             return tuple(declared[kernel._tm.select_overload(given, declared, True, False)])
         except TypeError as error:
-            theirs = _explanation(kernel, given, error)
-    if "mbiguous" in str(theirs):
-        problem = f"({_listed(given)}) fits several signatures of {kernel.py_func.__name__} equally"
-        raise also(LaunchError(problem), theirs)
+            if "mbiguous" in str(error):
+                raise _ambiguity(kernel, given, error) from None
     problem = (
         f"{kernel.py_func.__name__} is declared for"
         f" {' or '.join(f'({_listed(option)})' for option in declared)},"
@@ -46,15 +44,14 @@ def _differs_in_layout(given: Any, declared: Any) -> bool:
     return are_arrays and declared.layout not in ("A", given.layout)
 
 
-def _explanation(kernel: Any, given: Types, error: TypeError) -> TypeError:
-    if "mbiguous" not in str(error):
-        return TypeError(f"No matching definition for argument type(s) {_listed(given)}")
+def _ambiguity(kernel: Any, given: Types, theirs: TypeError) -> LaunchError:
     try:
         signatures = kernel.nopython_signatures
         kernel.typingctx.resolve_overload(kernel.py_func, signatures, given, {}, False)
     except TypeError as detailed:
-        return detailed
-    return error
+        theirs = detailed
+    problem = f"({_listed(given)}) fits several signatures of {kernel.py_func.__name__} equally"
+    return also(LaunchError(problem), theirs)
 
 
 def _is_readable(kernel: Any, given: Any, declared: Any) -> bool:

@@ -52,10 +52,8 @@ def compile_for(gpu: GPU, compile_: Compiler) -> CompiledKernel:
     try:
         kernel = compile_(capability)
     except CompileError as error:
-        known = [
-            g for g in map(find_gpu, _NEWER) if g.compute_capability in toolkit.architectures()
-        ]
-        newer = [g for g in known if g.compute_capability > capability]
+        known = [each for each in toolkit.architectures() if each > capability]
+        newer = [g for g in map(find_gpu, _NEWER) if g.compute_capability in known]
         # Hopper has instructions that its successor dropped.
         if not any(_compiles(other, compile_) for other in newer[-2:]):
             raise

@@ -8,6 +8,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal, NoReturn
 
 import numpy as np
@@ -323,13 +324,8 @@ class Replay:
         counts: bool,
         memory: ReplayMemory | None = None,
     ) -> None:
-        self._memory = memory = memory or ReplayMemory([recording])
-        self._addresses = recording.addresses
-        memory.write_inputs(recording, inputs)
-
-        profiler = LaunchProfiler(recording.gpu, Strategy.FULL) if counts else None
-        _take_steps(recording, EmulatedDevice(recording.gpu, memory, profiler=profiler))
-        self.launches: list[LaunchProfile] = profiler.launches if profiler else []
+        self._memory, self._addresses = memory or ReplayMemory([recording]), recording.addresses
+        self.launches = _replay(recording, inputs, self._memory, Strategy.FULL if counts else None)
 
     def result(self, array: ArraySpec) -> tuple[np.ndarray, np.ndarray]:
         """Its values, and which of them nothing wrote."""
@@ -337,24 +333,27 @@ class Replay:
         size = dtype.itemsize * int(np.prod(array.shape))
         unset = self._memory.unset(address, size)
         unset = np.zeros(size, bool) if unset is None else unset
-        flat = (
-            self._memory.read(address, size).view(dtype),
-            np.asarray(unset.reshape(-1, dtype.itemsize).any(1)),
-        )
-        order = array.order
-        return flat[0].reshape(array.shape, order=order), flat[1].reshape(array.shape, order=order)
+        shaped = partial(np.reshape, order=array.order)
+        values = self._memory.read(address, size).view(dtype)
+        unwritten = unset.reshape(-1, dtype.itemsize).any(1)
+        return shaped(values, array.shape), shaped(unwritten, array.shape)
 
 
 def sample_launches(recording: Recording, inputs: Mapping[str, np.ndarray]) -> list[LaunchProfile]:
     """Profile a sample of each launch's blocks."""
-    memory = ReplayMemory([recording])
+    return _replay(recording, inputs, ReplayMemory([recording]), Strategy.SAMPLE)
+
+
+def _replay(
+    recording: Recording,
+    inputs: Mapping[str, np.ndarray],
+    memory: ReplayMemory,
+    strategy: Strategy | None,
+) -> list[LaunchProfile]:
+    """With no `strategy`, the launches run and are not profiled."""
     memory.write_inputs(recording, inputs)
-    profiler = LaunchProfiler(recording.gpu, Strategy.SAMPLE)
-    _take_steps(recording, EmulatedDevice(recording.gpu, memory, profiler=profiler))
-    return profiler.launches
-
-
-def _take_steps(recording: Recording, device: EmulatedDevice) -> None:
+    profiler = strategy and LaunchProfiler(recording.gpu, strategy)
+    device = EmulatedDevice(recording.gpu, memory, profiler=profiler)
     for step in recording.steps:
         match step:
             case Upload(address, data):
@@ -364,3 +363,4 @@ def _take_steps(recording: Recording, device: EmulatedDevice) -> None:
             case KernelCall():
                 # The steps run in order, and the waits between streams are not among them.
                 device.launch(replace(step, stream=0))
+    return profiler.launches if profiler else []

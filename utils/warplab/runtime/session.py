@@ -8,7 +8,7 @@ from warplab.errors import LaunchError
 from warplab.hardware import GPU
 from warplab.numba_bridge import driver
 from warplab.numba_bridge.device import one_call_at_a_time
-from warplab.runtime.device.call_site import add_calling_line
+from warplab.runtime.device.call_site import quoting_the_call
 from warplab.runtime.device.emulated import EmulatedDevice
 from warplab.runtime.device.kernel_call import geometry
 from warplab.runtime.device.launch_profiler import LaunchProfiler
@@ -52,16 +52,12 @@ class Session:
         return "emulator" if self.is_emulated else "gpu"
 
     def launch(self, request: LaunchRequest) -> None:
-        try:
-            with one_call_at_a_time:
-                grid, block = geometry(request.name, request.grid, request.block)
-                shared = request.shared_bytes
-                if not isinstance(shared, numbers.Integral) or shared < 0:
-                    raise LaunchError(f"dynamic shared memory cannot be {shared!r} bytes")
-                self.mode.launch(request, grid, block)
-        except LaunchError as error:
-            add_calling_line(error)
-            raise
+        with quoting_the_call(), one_call_at_a_time:
+            grid, block = geometry(request.name, request.grid, request.block)
+            shared = request.shared_bytes
+            if not isinstance(shared, numbers.Integral) or shared < 0:
+                raise LaunchError(f"dynamic shared memory cannot be {shared!r} bytes")
+            self.mode.launch(request, grid, block)
 
     def in_mode(self, mode: LaunchMode) -> AbstractContextManager[None]:
         return self._setting("mode", mode)

@@ -4,10 +4,10 @@ import math
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from importlib import resources
 from pathlib import Path
-from types import FrameType
+from traceback import walk_stack
 from typing import Any
 
 import pandas as pd
@@ -15,6 +15,7 @@ import torch
 
 try:
     from torch.utils._python_dispatch import TorchDispatchMode
+    from torch.utils._pytree import tree_leaves
     from torch.utils.flop_counter import flop_registry
 except ImportError as error:
     message = f"warplab cannot listen to the dispatcher of PyTorch {torch.__version__}: {error}"
@@ -27,12 +28,8 @@ _TABLE = "packaged/ATen/native/native_functions.yaml"
 _NO_DATA_MOVED = re.compile(r"_unsafe_view|(new_)?empty.*|lift_fresh")
 
 
-def _tensors(value: Any) -> Iterator[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, tuple | list):
-        for item in value:
-            yield from _tensors(item)
+def _tensors(value: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
 def _bytes(tensor: torch.Tensor) -> int:
@@ -42,10 +39,8 @@ def _bytes(tensor: torch.Tensor) -> int:
 
 
 def _caller() -> str:
-    frame: FrameType | None = sys._getframe()
-    while frame and frame.f_code.co_filename.startswith((_TORCH, __file__)):
-        frame = frame.f_back
-    return frame.f_code.co_name if frame else ""
+    codes = (frame.f_code for frame, _ in walk_stack(sys._getframe()))
+    return next((c.co_name for c in codes if not c.co_filename.startswith((_TORCH, __file__))), "")
 
 
 class _OperationLog(TorchDispatchMode):
@@ -61,7 +56,7 @@ class _OperationLog(TorchDispatchMode):
         moves_data = not (func.is_view or _NO_DATA_MOVED.fullmatch(name))
         if moves_data or self.views:
             named = [value for key, value in kwargs.items() if key != "out"]
-            inputs = list(_tensors([args, named]))
+            inputs = _tensors([args, named])
             # As in x * x, a tensor that is given twice is fetched once.
             used = [*{id(tensor): tensor for tensor in inputs}.values(), *_tensors(result)]
             count = flop_registry.get(func.overloadpacket)

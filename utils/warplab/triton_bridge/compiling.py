@@ -41,13 +41,15 @@ class TritonBuild:
 def compile_triton(function: Any, kwargs: Mapping[str, Any], capability: Capability) -> TritonBuild:
     """`kwargs` has the arguments, and options such as num_warps."""
     from triton import knobs
+    from triton.runtime.jit import create_function_from_signature
 
     backend = _backend(capability)
     builds = vars(function).setdefault("_warplab_builds", {})
     keywords = {name: map_arrays(placeholder, value, name) for name, value in kwargs.items()}
     keywords["debug"] = keywords.get("debug", function.debug) or knobs.runtime.debug
+    bind = create_function_from_signature(function.signature, function.params, backend)
     try:
-        bound, specialisation, options = _binder(function, backend)(**keywords)
+        bound, specialisation, options = bind(**keywords)
     except TypeError as error:
         raise _unusable_argument(function, keywords, error) from None
     key = capability, tuple(specialisation), repr(options)
@@ -73,12 +75,6 @@ def _backend(capability: Capability) -> Any:
     from triton.compiler import make_backend
 
     return make_backend(GPUTarget("cuda", 10 * capability[0] + capability[1], WARP_SIZE))
-
-
-def _binder(function: Any, backend: Any) -> Any:
-    from triton.runtime.jit import create_function_from_signature
-
-    return create_function_from_signature(function.signature, function.params, backend)
 
 
 def _unusable_argument(function: Any, given: Mapping[str, Any], error: TypeError) -> LaunchError:

@@ -23,13 +23,9 @@ def ignore_interpreter(triton: Any) -> None:
         compiled.pre_run_hooks = function.pre_run_hooks
         function.__class__, function.__dict__ = jit_function, vars(compiled)
         method = vars(triton.language.tensor).get(python.__name__)
-        is_forwarded = any(cell.cell_contents is function for cell in _closure(method))
-        if is_forwarded:
+        closure = getattr(method, "__closure__", None) or ()
+        if any(cell.cell_contents is function for cell in closure):
             setattr(triton.language.tensor, python.__name__, function)
-
-
-def _closure(function: object) -> tuple[Any, ...]:
-    return getattr(function, "__closure__", None) or ()
 
 
 def mention_interpreter() -> None:

@@ -92,9 +92,8 @@ class TritonCall:
         try:
             result = self.tritons_run(*args, grid=grid, warmup=self.only_compiles, **kwargs)
         except CompilationError as error:
-            raise compile_error(
-                error, own_functions([self.function, *self.bound.values()])
-            ) from None
+            functions = own_functions([self.function, *self.bound.values()])
+            raise compile_error(error, functions) from None
         except OutOfResources as error:
             raise too_large(error.name, error.required, error.limit) from None
         on_gpu.copy_back()

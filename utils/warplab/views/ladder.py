@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from warplab.hardware.instructions import TENSOR_CORES
-from warplab.model.accuracy import MEDIAN_ERROR
+from warplab.model.constants import MEDIAN_ERROR
 from warplab.model.timing import Timing, format_seconds, origin, significant
 from warplab.runtime.timing.cublas import Reference
 from warplab.views.drawing import charts, html
@@ -178,15 +178,8 @@ class Ladder:
         return ["spread", "clock", "when"] if self.kind == "measured" else ["limited by"]
 
     def _cells(self) -> tuple[list[str], list[list[str]], list[int]]:
-        header = [
-            "rung",
-            "inputs",
-            f"{self.kind} time",
-            "TFLOP/s",
-            "speed-up",
-            "of reference",
-            *self._last_columns,
-        ]
+        header = ["rung", "inputs", f"{self.kind} time", "TFLOP/s", "speed-up", "of reference"]
+        header += self._last_columns
         rows = [[row.label, row.dtype, *self._figures(row)] for row in self._rows]
         return header, rows, [n for n, name in enumerate(header) if name in _TEXT_COLUMNS]
 
@@ -231,10 +224,7 @@ class Ladder:
         notes = (html.paragraph(note, GREY) for note in self._footnotes())
         parts = [html.heading(self.title), html.table(*self._cells())]
         if self.refusal:
-            parts += [
-                html.heading(self.refusal[0], RED),
-                *map(html.paragraph, self.refusal[1:]),
-            ]
+            parts += [html.heading(self.refusal[0], RED), *map(html.paragraph, self.refusal[1:])]
         return html.card(RED if self.refusal else BLUE, *parts, *notes)
 
     def plot(self) -> Picture:

@@ -84,17 +84,14 @@ def _judge(path: Path, wanted: bytes) -> Outcome:
         return Outcome.ADDED
     if not path.is_file() or not os.access(path, os.R_OK):
         return Outcome.FOREIGN
+    found = path.read_bytes()
     if path.suffix == ".ipynb":
-        origin, is_edited, latest = (
-            origin_of(path.read_bytes()),
-            holds_work(path),
-            origin_of(wanted),
-        )
+        origin, is_edited, latest = origin_of(found), holds_work(path), origin_of(wanted)
     else:
-        (origin, is_edited), (latest, _) = read_seal(path.read_bytes()), read_seal(wanted)
+        (origin, is_edited), (latest, _) = read_seal(found), read_seal(wanted)
     if origin is None:
         return Outcome.FOREIGN
-    if kind_of(path.read_bytes()) is not kind_of(wanted):
+    if kind_of(found) is not kind_of(wanted):
         return Outcome.OTHER_KIND
     if is_edited:
         return Outcome.EDITED if origin == latest else Outcome.EDITED_AND_OUTDATED

@@ -4,7 +4,9 @@ import contextlib
 import linecache
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from traceback import walk_stack
 from types import FrameType
 
 import numba.cuda
@@ -28,9 +30,7 @@ def _is_on_the_way(frame: FrameType) -> bool:
 
 def calling_line() -> str:
     """Quoted; empty if it cannot be found."""
-    frame: FrameType | None = sys._getframe()
-    while frame and _is_on_the_way(frame):
-        frame = frame.f_back
+    frame = next((f for f, _ in walk_stack(sys._getframe()) if not _is_on_the_way(f)), None)
     if frame and (text := linecache.getline(frame.f_code.co_filename, frame.f_lineno)):
         return quote_line(frame.f_lineno, text)
     return ""
@@ -42,6 +42,11 @@ def at_the_call(problem: str) -> LaunchError:
     return LaunchError(problem)
 
 
-def add_calling_line(error: LaunchError) -> None:
-    """In place, because the error may be of one of Numba's types as well."""
-    error.args = at_the_call(error.args[0]).args
+@contextlib.contextmanager
+def quoting_the_call() -> Iterator[None]:
+    """Add the line to a LaunchError. In place, because it may be of one of Numba's types too."""
+    try:
+        yield
+    except LaunchError as error:
+        error.args = at_the_call(error.args[0]).args
+        raise

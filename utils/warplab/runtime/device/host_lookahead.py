@@ -14,12 +14,14 @@ from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import Enum, auto
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, takewhile
+from traceback import walk_stack
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from warplab.definitions.reading import closure_of
 from warplab.numba_bridge.arrays import is_device_array
 
 _LIBRARIES = ("numba", "numba_cuda", "numpy", "cupy", "torch", "triton", *sys.stdlib_module_names)
@@ -66,11 +68,9 @@ class LookAhead:
         """The calls that have led to a launch, and whether with no more of the user's code."""
 
     def _frames(self) -> Iterator[FrameType]:
-        frame: FrameType | None = sys._getframe()
-        while frame and frame is not self._outermost:
-            if _is_users(frame.f_globals):
-                yield frame
-            frame = frame.f_back
+        frames = (frame for frame, _ in walk_stack(sys._getframe()))
+        inner = takewhile(lambda frame: frame is not self._outermost, frames)
+        return (frame for frame in inner if _is_users(frame.f_globals))
 
     def note_launch(self) -> None:
         for depth, frame in enumerate(self._frames()):
@@ -309,19 +309,15 @@ class _Reader:
             return
         parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
         in_order = given[: len(given) - len(node.keywords)]
-        own = dict.fromkeys(code.co_varnames, _UNKNOWN) | dict(
-            zip(parameters, in_order, strict=False)
-        )
+        own = dict.fromkeys((*code.co_varnames, *code.co_freevars), _UNKNOWN)
+        own |= zip(parameters, in_order, strict=False)
         own |= zip((str(k.arg) for k in node.keywords), given[len(in_order) :], strict=True)
         unpacks = any(isinstance(each, ast.Starred) for each in node.args)
         if unpacks or len(in_order) > len(parameters) or any(not k.arg for k in node.keywords):
             self._use(*given)
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            try:
-                own[name] = cell.cell_contents
-            except ValueError:
-                own[name] = _UNKNOWN  # it has no value yet
-        names = ChainMap(own, function.__globals__, vars(sys.modules["builtins"]))
+        names = ChainMap(
+            own | closure_of(function), function.__globals__, vars(sys.modules["builtins"])
+        )
         reader = _Reader(code, names, self._facts, self._depth - 1)
         reader.read(definition)
         self.events += reader.events

@@ -128,11 +128,8 @@ class LaunchProfiler:
         storages: Mapping[int, Any],
     ) -> LaunchProfile:
         """`mapped` and `storages` give the allocations that are host memory or a tensor's."""
-        launch, on_host, self._host_originals = (
-            call.for_emulator(),
-            {**mapped, **self._host_originals},
-            {},
-        )
+        launch, on_host = call.for_emulator(), {**mapped, **self._host_originals}
+        self._host_originals = {}
         if self._look_ahead:
             self._look_ahead.note_launch()
         if self._torch:
@@ -145,15 +142,12 @@ class LaunchProfiler:
         doubtful = self._unfinished | staged
         if self.strategy is Strategy.SAMPLE_BESIDE_GPU:
             doubtful = set()  # the real GPU has finished them
+        name = call.kernel.name
         if self.host_is_misled:
-            self._add_caveat(
-                f"{call.kernel.name} is launched after a result was copied to the host"
-            )
+            self._add_caveat(f"{name} is launched after a result was copied to the host")
             self._count_misled_launch()
         elif not doubtful.isdisjoint(control_windows(launch)):
-            self._add_caveat(
-                f"where {call.kernel.name} goes depends on an earlier launch's results"
-            )
+            self._add_caveat(f"where {name} goes depends on an earlier launch's results")
 
         sample = self.sample
         if self._seconds_left and (seconds := seconds_in_full(launch, memory)) < self._seconds_left:

@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from types import FrameType
+from traceback import walk_stack
 from typing import Any
 from unittest.mock import patch
 from weakref import WeakSet
@@ -85,9 +85,8 @@ class TorchObserver(TorchDispatchMode):
         read = [] if uses_only_shape else _storages(inputs[is_whole:])
         if any(each in self.unfinished for each in read):
             self.unfinished.update(outputs)
-            if not _GIVES_THE_HOST_DATA.isdisjoint(func.tags) and not _has_known_shape(
-                name, inputs
-            ):
+            gives_data = not _GIVES_THE_HOST_DATA.isdisjoint(func.tags)
+            if gives_data and not _has_known_shape(name, inputs):
                 self._on_read()
         elif is_whole:
             self.unfinished.difference_update(outputs)
@@ -137,13 +136,10 @@ def _storages(value: Any) -> list[Any]:
 
 def _is_asked_by_user() -> bool:
     """And not by the machinery of a launch, which copies tensors too."""
-    frame: FrameType | None = sys._getframe()
-    while frame:
+    for frame, _ in walk_stack(sys._getframe()):
         module = str(frame.f_globals.get("__name__"))
         if module != __name__ and module.partition(".")[0] != "torch":
             # The function that is profiled can be one of PyTorch's, such as a model.
-            return module == "warplab.runtime.device.launch_profiler" or not module.startswith(
-                _LAUNCHING
-            )
-        frame = frame.f_back
+            is_profiled = module == "warplab.runtime.device.launch_profiler"
+            return is_profiled or not module.startswith(_LAUNCHING)
     return True

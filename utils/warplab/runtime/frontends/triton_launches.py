@@ -15,7 +15,7 @@ from warplab.numba_bridge.launches import Stage
 from warplab.ptx.parser import parse
 from warplab.runtime.backend import current, submit
 from warplab.runtime.compile_targets import compile_for, target
-from warplab.runtime.device.call_site import add_calling_line
+from warplab.runtime.device.call_site import quoting_the_call
 from warplab.runtime.device.emulated import EmulatedDevice
 from warplab.runtime.device.kernel_call import KernelCall, geometry
 from warplab.runtime.device.launch_profiler import Strategy
@@ -165,7 +165,7 @@ class _DryRunDevice(EmulatedDevice):
 class _Handler:
     def launch(self, call: TritonCall) -> Any:
         session, gpu = current(), _gpu()
-        try:
+        with quoting_the_call():
             if not call.only_compiles:
                 _warn_of_layouts(call, gpu)
             if not session.profiler and _triton_launches():
@@ -175,9 +175,6 @@ class _Handler:
                 return build.original
             grid = call.sides()
             _require_room(build, gpu)
-        except LaunchError as error:
-            add_calling_line(error)
-            raise
         strategy = session.profiler and session.profiler.strategy
         # Where Triton itself launches, it runs the hooks.
         if not (_triton_launches() and strategy is Strategy.SAMPLE_BESIDE_GPU):
@@ -201,11 +198,8 @@ class _Handler:
         names = (name for name, _ in _named(call, build))
         given = zip(names, trial.arguments, strict=True)
         addresses = [int.from_bytes(at, "little") for name, at in given if name in restored]
-        try:
+        with quoting_the_call():
             require_repeatable(trial, device.memory, addresses)
-        except LaunchError as error:
-            add_calling_line(error)
-            raise
 
     def tuning_key(self) -> Hashable | None:
         if _triton_launches() and _gpu() == current().gpu:

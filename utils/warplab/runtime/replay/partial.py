@@ -5,7 +5,7 @@ wanted elements, and then the blocks of earlier launches that write what those r
 The pilot run also tells which elements the other blocks would have written.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -100,7 +100,7 @@ def _choose(recording: Recording, memory: DeviceMemory, wanted: ByteMasks) -> di
             continue
         bits = {base: np.packbits(flags) for base, flags in writers.others.items()}
         choices[position] = _Choice(writers.blocks, bits)
-        if not _has_launch(steps[:position]):
+        if not any(isinstance(earlier, KernelCall) for earlier in steps[:position]):
             continue
         # Before the earlier launches have run, the data cannot say where a block will read.
         needs_everything = bool(control_windows(launch)) or len(writers.blocks) == launch.blocks
@@ -108,7 +108,3 @@ def _choose(recording: Recording, memory: DeviceMemory, wanted: ByteMasks) -> di
             with memory.scratch(), within_max_seconds():
                 mark_accesses(launch, memory, writers.blocks, wanted, max_seconds())
     return choices
-
-
-def _has_launch(steps: Sequence[object]) -> bool:
-    return any(isinstance(step, KernelCall) for step in steps)

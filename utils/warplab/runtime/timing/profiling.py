@@ -238,6 +238,4 @@ def _copied(array: Any) -> Any:
     """An array of the same kind. A NumPy one or a tensor needs none, since bench copies it."""
     if _is_numpy(array) or is_tensor(array):
         return array
-    if is_device_array(array):
-        return duplicate(array)
-    return array.copy("K")
+    return duplicate(array) if is_device_array(array) else array.copy("K")

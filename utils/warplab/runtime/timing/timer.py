@@ -37,18 +37,6 @@ ASKED = "the launches were timed as Python makes them"
 Run = Callable[[], object]
 
 
-@dataclass(frozen=True)
-class Measurement:
-    seconds: float
-    """The median."""
-    spread: float | None
-    """The distance between the quartiles, if there were enough runs."""
-    runs: int
-    clock: nvml.Reading | None
-    host_included: str | None
-    """Why the time includes Python's own, if it does."""
-
-
 class Instruments:
     """All that the timer asks of the GPU and the host."""
 
@@ -72,13 +60,14 @@ class Instruments:
 
 
 @dataclass
-class _Series:
+class Series:
     """The runs of one function."""
 
     run: Run
     gpu: Instruments
     delay: float = FIRST_DELAY
     host_included: str | None = None
+    """Why the times include Python's own, if they do."""
     times: list[float] = field(default_factory=list)
     readings: list[nvml.Reading] = field(default_factory=list)
 
@@ -154,11 +143,17 @@ class _Series:
     def has_enough(self) -> bool:
         return len(self.times) >= MAX_RUNS or sum(self.times) >= ENOUGH_SECONDS
 
-    def result(self) -> Measurement:
+    def timing(self) -> Timing:
         lower, median, upper = map(float, np.percentile(self.times, [25, 50, 75]))
-        runs, clock = len(self.times), nvml.summarise(self.readings)
-        return Measurement(
-            median, upper - lower if runs >= 3 else None, runs, clock, self.host_included
+        clock = nvml.summarise(self.readings)
+        return Timing(
+            median,
+            "measured",
+            current().gpu.name,
+            spread=upper - lower if len(self.times) >= 3 else None,
+            clock_mhz=clock.clock_mhz if clock else None,
+            throttled_by=" and ".join(clock.throttled_by if clock else ()) or None,
+            includes_host=self.host_included,
         )
 
 
@@ -167,14 +162,14 @@ def measure_in_turn(
     first_runs: Sequence[Run | None] = (),
     instruments: Instruments | None = None,
     with_host: bool = False,
-) -> list[Measurement]:
+) -> list[Series]:
     """Time the functions in turn, so that all meet the same clock, and each run from a cold L2.
 
     A function's first run compiles it, and is not timed. `first_runs` may give cheaper ones.
     `with_host` leaves out the delay, so that the slower of Python and the GPU sets the time.
     """
     gpu = instruments or Instruments()
-    every = [_Series(run, gpu, host_included=ASKED if with_host else None) for run in runs]
+    every = [Series(run, gpu, host_included=ASKED if with_host else None) for run in runs]
     for series, first in zip(every, [*first_runs, *[None] * len(runs)], strict=False):
         series.prepare(first or series.run)
 
@@ -192,7 +187,7 @@ def measure_in_turn(
         if min(series.times) < WARM_UP_SECONDS:
             series.forget()
     take_turns(MEASURE_SECONDS * len(every), MIN_RUNS)
-    return [series.result() for series in every]
+    return every
 
 
 def measure(
@@ -200,17 +195,4 @@ def measure(
 ) -> list[Timing]:
     """As `measure_in_turn`. Raises CannotMeasure if the emulator has to run one of the launches."""
     with current().measuring():
-        return list(map(_timing, measure_in_turn(runs, first_runs, with_host=with_host)))
-
-
-def _timing(measured: Measurement) -> Timing:
-    clock = measured.clock
-    return Timing(
-        measured.seconds,
-        "measured",
-        current().gpu.name,
-        measured.spread,
-        clock_mhz=clock.clock_mhz if clock else None,
-        throttled_by=" and ".join(clock.throttled_by if clock else ()) or None,
-        includes_host=measured.host_included,
-    )
+        return [each.timing() for each in measure_in_turn(runs, first_runs, with_host=with_host)]

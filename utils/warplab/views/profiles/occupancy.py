@@ -69,7 +69,7 @@ def _reason(launch: LaunchProfile, name: str) -> str:
         "shared memory": (f"{shared:,} bytes", shared, gpu.shared_per_sm_kib * 1024),
     }
     if name not in amounts:
-        return "however small the blocks are" * (name == "blocks")
+        return "however small the blocks are"
     words, each, available = amounts[name]
     is_rounded = not each or available // each != fit.limits[name]
     return f"{words} a block{' plus overhead' * is_rounded}, of {available:,}"
@@ -135,8 +135,6 @@ def _one_more_block(launch: LaunchProfile, tightest: list[str]) -> str:
     if "shared memory" in tightest:
         amount = most("shared memory", shared, lambda size: (threads, registers, size))
         needs.append(f"at most {amount:,} bytes of shared memory a block (now {shared:,})")
-    explained = ("warps", "registers", "shared memory")
-    needs += [f"fewer {name}" for name in tightest if name not in explained]
     more = percent((fit.blocks + 1) * smaller.warps_per_block / fit.max_warps)
     return f"One more block would need {' and '.join(needs)}, for an occupancy of {more}."
 

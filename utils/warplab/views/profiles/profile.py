@@ -56,14 +56,14 @@ _COLUMNS: dict[str, Callable[[Amounts], str]] = {
 
 
 def _annotated(
-    launch: LaunchProfile,
-) -> tuple[list[str], list[tuple[object, str, float, list[str]]]]:
-    """The columns in use; and for each line its number, text, share of the time and cells."""
+    launch: LaunchProfile, quoted: Callable[[str, float], object]
+) -> tuple[list[str], list[list[object]], list[int]]:
+    """A table of the source. `quoted` makes a line's last cell, from its text and share of time."""
     lines = {line: amounts for line, amounts in launch.work.lines.items() if line}
     columns = {name: cell for name, cell in _COLUMNS.items() if any(map(cell, lines.values()))}
     total = max(1, launch.work.counters["warp_instructions"])
     columns = {"instructions": lambda a: _percent(a.get("warp_instructions", 0) / total)} | columns
-    rows: list[tuple[object, str, float, list[str]]] = []
+    rows: list[list[object]] = []
     for file, group in groupby(sorted(lines, key=lambda x: (x.file, x.number)), lambda x: x.file):
         costs = {line.number: lines[line] for line in group}
         text = launch.kernel.source.files[file][min(costs) - 1 : max(costs)]
@@ -71,13 +71,13 @@ def _annotated(
         for is_costly, members in groupby(numbered, key=lambda pair: pair[0] in costs):
             run = list(members)
             if not is_costly and len(run) > MAX_GAP_SHOWN:
-                rows.append(("", "...", 0, [""] * len(columns)))
+                rows.append(["", "", *[""] * len(columns), quoted("...", 0)])
                 continue
             for number, source in run:
-                amounts = costs.get(number, {})
+                cells = [cell(costs.get(number, {})) for cell in columns.values()]
                 share = launch.prediction.lines.get(SourceLine(file, number), 0)
-                rows.append((number, source, share, [cell(amounts) for cell in columns.values()]))
-    return list(columns), rows
+                rows.append([number, _percent(share), *cells, quoted(source, share)])
+    return ["line", "time", *columns, "source"], rows, [len(columns) + 2]
 
 
 def _describe(launch: LaunchProfile) -> str:
@@ -166,13 +166,8 @@ def _percent(share: float) -> str:
 def _profile_text(profile: Profile) -> str:
     parts = [_headline(profile), *_times(profile)]
     for launch in _shown(profile):
-        columns, rows = _annotated(launch)
-        cells = [[number, _percent(share), *rest, source] for number, source, share, rest in rows]
-        header = ["line", "time", *columns, "source"]
-        parts += [
-            _heading(profile, launch),
-            html.text_table(header, cells, left=[len(header) - 1]),
-        ]
+        table = html.text_table(*_annotated(launch, lambda source, _: source))
+        parts += [_heading(profile, launch), table]
     return "\n".join(parts + _footnotes(profile))
 
 
@@ -184,10 +179,7 @@ def _profile_html(profile: Profile) -> str:
 
     parts = [html.heading(_headline(profile)), *map(html.paragraph, _times(profile))]
     for launch in _shown(profile):
-        columns, rows = _annotated(launch)
-        cells = [[n, _percent(share), *rest, code(text, share)] for n, text, share, rest in rows]
-        header = ["line", "time", *columns, "source"]
         parts += [html.paragraph(_heading(profile, launch), GREY)]
-        parts += [html.table(header, cells, left=[len(header) - 1])]
+        parts += [html.table(*_annotated(launch, code))]
     parts += [html.paragraph(note, GREY) for note in _footnotes(profile)]
     return html.card(BLUE, *parts)

@@ -5,22 +5,11 @@ list every line that has an instruction there would show threads running code th
 """
 
 from warplab.emulator.launch import Launch
-from warplab.ptx.effects import MATRIX_OPCODES
+from warplab.ptx.effects import MATRIX_OPCODES, MEMORY_WRITES
 from warplab.ptx.flow import Block, basic_blocks
 from warplab.ptx.program import Instruction, SourceLine
 
-_SIDE_EFFECTS = (
-    "st",
-    "atom",
-    "red",
-    "bar",
-    "barrier",
-    "shfl",
-    "vote",
-    "call",
-    "brx",
-    *MATRIX_OPCODES,
-)
+_SIDE_EFFECTS = (*MEMORY_WRITES, "bar", "barrier", "shfl", "vote", "call", "brx", *MATRIX_OPCODES)
 _BOOKKEEPING = ("bra", "ret", "cvta")
 
 

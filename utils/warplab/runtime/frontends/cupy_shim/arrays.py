@@ -33,10 +33,6 @@ def device() -> EmulatedDevice:
     return emulated
 
 
-def _start(array: np.ndarray) -> int:
-    return int(array.__array_interface__["data"][0])
-
-
 class ndarray:
     """`_layout` is a host array that is never used for its values. NumPy works out views on it."""
 
@@ -65,7 +61,8 @@ class ndarray:
         return cls._at(layout, emulated_address(other) or 0, other)
 
     def _view(self, layout: np.ndarray) -> "ndarray":
-        return self._at(layout, self._address + _start(layout) - _start(self._layout), self._owner)
+        shift = layout.ctypes.data - self._layout.ctypes.data
+        return self._at(layout, self._address + shift, self._owner)
 
     def __getattr__(self, name: str) -> Any:
         if name in self._LAYOUT:
@@ -85,7 +82,7 @@ class ndarray:
     def _fetch(self) -> tuple[int, np.ndarray, np.ndarray]:
         """The address and bytes of all that it spans, and the array within those bytes."""
         low, high = np.lib.array_utils.byte_bounds(self._layout)
-        offset = _start(self._layout) - low
+        offset = self._layout.ctypes.data - low
         with one_call_at_a_time:
             data = device().download(self._address - offset, high - low, 0)
             device().clock.order.synchronize()

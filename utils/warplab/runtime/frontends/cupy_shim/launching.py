@@ -5,12 +5,12 @@ from typing import Any, ClassVar
 
 from numba import cuda
 
-from warplab.errors import LaunchError, without_internals
+from warplab.errors import without_internals
 from warplab.runtime.backend import current
 from warplab.runtime.compile_targets import compile_for, target
 from warplab.runtime.cuda_cpp import raw_kernel
 from warplab.runtime.cuda_cpp.raw_arguments import bind
-from warplab.runtime.device.call_site import at_the_call
+from warplab.runtime.device.call_site import at_the_call, quoting_the_call
 from warplab.runtime.frontends.cupy_shim.arrays import ndarray, refusal
 
 
@@ -24,12 +24,9 @@ class RawKernel(raw_kernel.RawKernel):
         super().__init__(code, name, *arguments, **options)
 
     def __call__(self, grid: Any, block: Any, args: Any, **options: Any) -> None:
-        with without_internals():
+        with without_internals(), quoting_the_call():
             compile_for(current().gpu, self.compiled_for)
-        try:
             arguments = bind(self.compiled_for(target(current().gpu)), self.code, args)
-        except LaunchError as error:
-            raise at_the_call(str(error)) from None
         for argument in arguments:
             if argument.array is not None and not isinstance(argument.array, ndarray):
                 name = argument.name
