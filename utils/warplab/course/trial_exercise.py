@@ -52,7 +52,7 @@ class TrialExercise:
 
 
 @dataclass(frozen=True)
-class Parts:
+class PerPart:
     """An Assessor for an answer that returns several things, with one for each of them."""
 
     assessors: Sequence[Assessor]
@@ -66,14 +66,14 @@ class Parts:
 
 
 def each(**parts: Assessor) -> Assessor:
-    """Parts with names, in this order. A Near with no `what` of its own goes by its name."""
+    """For parts with names, in this order. A Near with no `what` of its own goes by its name."""
     named = [
         replace(part, what=f"`{name}`")
         if isinstance(part, Near) and part.what == Near.what
         else part
         for name, part in parts.items()
     ]
-    return Parts(named, f"It should return {len(parts)} things: {', '.join(parts)}.")
+    return PerPart(named, f"It should return {len(parts)} things: {', '.join(parts)}.")
 
 
 def as_numbers(value: Any) -> np.ndarray | None:

@@ -6,7 +6,7 @@ from typing import Any
 from warplab.course.goal import Goal
 from warplab.course.labs.lab18_inside_pytorch.traffic_exercise import TrafficExercise
 from warplab.course.labs.shared.tensors import random_tensors
-from warplab.course.trial_exercise import Near, Parts, Trial, TrialExercise
+from warplab.course.trial_exercise import Near, PerPart, Trial, TrialExercise
 from warplab.course.value_exercise import ValueExercise
 from warplab.course.verdict import Exercise
 
@@ -27,11 +27,11 @@ def _gradient_trials() -> Iterator[Trial]:
             "That is its transpose: it must lie as weight does.": dweight.T,
             "The tokens' contributions are added up, and not averaged.": dweight / tokens,
         }
-        gradients = [
+        both = [
             Near(dx, 1e-4, 1e-5, {"The two are in the wrong order.": dweight}, "The gradient of x"),
             Near(dweight, 1e-4, 1e-5, weight_mistakes, "The gradient of weight"),
         ]
-        assess = Parts(gradients, "Return two tensors: the gradient of x, and then that of weight.")
+        assess = PerPart(both, "Return two tensors: the gradient of x, and then that of weight.")
         description = f"x of {tokens}×{inputs} and weight of {outputs}×{inputs}"
         yield Trial(description, (x, weight, dy), assess)
 

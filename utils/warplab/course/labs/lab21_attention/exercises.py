@@ -21,7 +21,7 @@ from warplab.course.labs.lab21_attention.problems import (
     causal_scores,
 )
 from warplab.course.problems import Formula, Problem, floats
-from warplab.course.trial_exercise import Near, Parts, Trial, TrialExercise, as_numbers
+from warplab.course.trial_exercise import Near, PerPart, Trial, TrialExercise, as_numbers
 from warplab.course.value_exercise import ValueExercise
 from warplab.course.verdict import Exercise
 from warplab.course.verification import LargeProblem, verifying
@@ -98,7 +98,7 @@ def _absorbing(description: str, largest: float, scores: list[float]) -> Trial:
         running("weighted", weighted, weights @ values),
     ]
     arguments = largest, total, weighted, tile, values
-    assess = Parts(parts, "It should return three things: largest, total and weighted.")
+    assess = PerPart(parts, "It should return three things: largest, total and weighted.")
     return Trial(description, arguments, assess)
 
 

@@ -8,6 +8,7 @@ from warplab.course.labs.lab27_many_gpus.worker_exercise import (
     on_workers,
     require,
 )
+from warplab.course.labs.shared.tensors import random_tensors
 from warplab.course.trial_exercise import Near
 from warplab.course.verdict import Answer
 from warplab.runtime.workers.pool import WorkerRun
@@ -23,16 +24,10 @@ def refuse_collectives(run: WorkerRun) -> None:
             raise Wrong(f"It calls dist.{operation.kind}. Here, use only sends and receives.")
 
 
-def _random_rows(workers: int, length: int) -> Any:
-    import torch
-
-    return torch.randn(workers, length, generator=torch.Generator().manual_seed(length))
-
-
 def exchange(answer: Answer, workers: int) -> str:
     import torch.distributed as dist
 
-    rows = _random_rows(workers, 100_000)
+    (rows,) = random_tensors(100_000, (workers, 100_000))
 
     def work() -> Any:
         outgoing = rows[dist.get_rank()].clone()
@@ -54,7 +49,7 @@ def all_reduce(answer: Answer, workers: int, length: int) -> str:
     import torch
     import torch.distributed as dist
 
-    rows = _random_rows(workers, length)
+    (rows,) = random_tensors(length, (workers, length))
 
     def work() -> Any:
         answer(x := rows[dist.get_rank()].clone())

@@ -13,7 +13,7 @@ from warplab.course.gpt2 import EPSILON, HEAD_SIZE
 from warplab.course.kernel_exercise import KernelExercise
 from warplab.course.labs.shared.activations import gelu
 from warplab.course.problems import TOLERANCE, Formula, Problem, floats
-from warplab.course.trial_exercise import Near, Parts, Trial, TrialExercise
+from warplab.course.trial_exercise import Near, PerPart, Trial, TrialExercise
 from warplab.course.value_exercise import ValueExercise
 from warplab.course.verdict import Answer, Exercise, Verdict
 from warplab.course.verification import LargeProblem, recordings_of, why_wrong
@@ -126,7 +126,7 @@ def _normed_linear(n: int, k: int, use_gelu: int, size: float) -> Problem:
     )
 
 
-def _folded(w: np.ndarray, bias: np.ndarray, gain: Any, shift: Any) -> Parts:
+def _folded(w: np.ndarray, bias: np.ndarray, gain: Any, shift: Any) -> PerPart:
     scaled, centred = w * gain, w - w.mean(axis=1, keepdims=True)
     folded = scaled - scaled.mean(axis=1, keepdims=True)
     of_weights = {
@@ -147,7 +147,7 @@ def _folded(w: np.ndarray, bias: np.ndarray, gain: Any, shift: Any) -> Parts:
         Near(folded, 1e-4, 1e-4, of_weights, "The new W"),
         Near(w @ shift + bias, 1e-4, 1e-4, of_bias, "The new bias"),
     ]
-    return Parts(parts, "Return two arrays: the new W and the new bias.")
+    return PerPart(parts, "Return two arrays: the new W and the new bias.")
 
 
 def _fold_trials() -> Iterator[Trial]:
