@@ -23,20 +23,24 @@ Case = tuple[Any, ...]
 
 @dataclass(frozen=True)
 class TableExercise:
+    """An exercise whose answer returns a DataFrame, a Series or a string.
+
+    `name`: the permanent name that `wl.check` takes.
+    `cases`: makes the arguments of each call anew, since an answer may change its input.
+    `expected`, `describe`: from a case, give the right result, and the text that a learner sees.
+    `mistakes`: maps advice to a mistaken function. An answer that always agrees gets that advice.
+    `keys`: the columns that identify a row, if the rows may be in any order.
+    `held_out_count`: how many of the last cases a handout lacks. Only the grader tests those.
+    """
+
     evidence = "values"
     name: str
     cases: Callable[[], Sequence[Case]]
-    """Called for each use, since an answer may change the table that it is given."""
     expected: Callable[..., Any]
-    """Gives a DataFrame, a Series or a string."""
     describe: Callable[..., str]
-    """A case, as the learner sees it when the answer is wrong."""
     mistakes: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
-    """Advice, for an answer that agrees with the mistaken function in every case."""
     keys: Sequence[str] = ()
-    """Columns that tell the rows apart, if their order is free."""
     held_out_count: int = 0
-    """A handout lacks this many of the last cases, so that values found in it earn nothing."""
 
     def judge(self, answer: Callable[..., Any]) -> Verdict:
         given = []

@@ -21,20 +21,30 @@ Assessor = Callable[[Any], str | None]
 
 @dataclass(frozen=True)
 class Trial:
+    """One call of an answer, with these `arguments`.
+
+    `description` completes "With ...", as in "a batch of 3 rows". `assess` takes what the answer
+    returned, and gives a sentence on what is wrong with it, or None.
+    """
+
     description: str
-    """Completes "With ...", as in "a batch of 3 rows"."""
     arguments: tuple[Any, ...]
     assess: Assessor
 
 
 @dataclass(frozen=True)
 class TrialExercise:
+    """An exercise whose answer takes or returns arrays, tensors or models.
+
+    `name`: the permanent name that `wl.check` takes.
+    `trials`: makes the Trials for each check, so no answer spoils them and PyTorch loads late.
+    `held_out_count`: how many of the last trials a handout lacks. Only the grader tests those.
+    """
+
     evidence: ClassVar[str | None] = "values"
     name: str
     trials: Callable[[], Iterable[Trial]]
-    """Made anew for each check, so that no answer spoils them and PyTorch is imported late."""
     held_out_count: int = 0
-    """A handout lacks this many of the last trials, so that values found in it earn nothing."""
 
     def judge(self, answer: Callable[..., Any]) -> Verdict:
         count = 0
@@ -89,13 +99,15 @@ def as_numbers(value: Any) -> np.ndarray | None:
 
 @dataclass(frozen=True)
 class Near:
-    """An Assessor for one number, array or tensor."""
+    """An Assessor that compares a number, array or tensor with `expected`, to `rtol` and `atol`.
+
+    `mistakes` maps advice to a mistaken value. `what` names the value in the message.
+    """
 
     expected: Any
     rtol: float = 1e-5
     atol: float = 0
     mistakes: Mapping[str, Any] = field(default_factory=dict)
-    """Advice, for a result that agrees with the mistaken value."""
     what: str = "The result"
 
     def __call__(self, value: Any) -> str | None:

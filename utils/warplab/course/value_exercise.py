@@ -25,15 +25,22 @@ TOLERANCE = 1e-6
 
 @dataclass(frozen=True)
 class ValueExercise:
+    """An exercise whose answer is a function that returns numbers.
+
+    `name`: the permanent name that `wl.check` takes.
+    `cases`, `expected`: the arguments of each call, and a function that gives the right result.
+    `mistakes`: maps advice to a mistaken function. An answer that always agrees gets that advice.
+    `whole_numbers`: whether the results must be ints.
+    `held_out_cases`: more cases, which a handout lacks, so that values found in it earn nothing.
+    """
+
     evidence = "values"
     name: str
     cases: Sequence[tuple[Any, ...]]
     expected: Callable[..., Any]
     mistakes: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
-    """Advice, for an answer that agrees with the mistaken function in every case."""
     whole_numbers: bool = False
     held_out_cases: Sequence[tuple[Any, ...]] = ()
-    """More cases, which a handout lacks, so that values found in a handout earn nothing."""
 
     @property
     def all_cases(self) -> list[tuple[Any, ...]]:
