@@ -1,8 +1,11 @@
 """warplab run."""
 
 import argparse
+from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
+from warplab.runtime.frontends.cuda_program import run_cuda_program
 from warplab.runtime.frontends.unmodified import run_program
 
 
@@ -22,4 +25,6 @@ def _run(options: argparse.Namespace) -> int:
     program = options.program[options.program[:1] == ["--"] :]
     if not program:
         raise ValueError("name a script to run, or a module after -m")
+    if sources := [*takewhile(lambda word: word.endswith((".cu", ".cpp", ".c")), program)]:
+        run_cuda_program([*map(Path, sources)], [], program[len(sources) :], options.gpu)
     return run_program(program[0], program[1:], options.is_module, options.gpu)

@@ -1,0 +1,1 @@
+"""Whole CUDA C++ programs and libraries, built by nvcc and g++."""
