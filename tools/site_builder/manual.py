@@ -12,6 +12,7 @@ _ORDER = [
     "learning",
     "teaching",
     "api",
+    "programs",
     "emulator",
     "accuracy",
     "architecture",
