@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -77,6 +78,14 @@ def test_wrong_code_is_given_out_only_if_it_is_marked_as_faulty(tmp_path, capsys
     assert (
         assign(tmp_path, text.replace("%%\ndef bytes", '%% faulty="saxpy.bytes"\ndef bytes')) == 0
     )
+
+
+def test_a_course_lab_that_shows_its_answer_after_an_edit_is_refused(tmp_path, capsys, monkeypatch):
+    text = (ROOT / "solutions/00_start_here.py").read_text()
+    (edited := tmp_path / "00_start_here.py").write_text(re.sub(".* SOLUTION\n", "", text))
+    monkeypatch.setattr("warplab.classroom.settings.labs.lab_sources", lambda: [edited])
+    assert main(["assign", "00", "--out", str(tmp_path / "hw")]) == 2
+    assert "start.square already earns points" in capsys.readouterr().err
 
 
 def test_a_gpu_file_reaches_the_student_and_the_grader_without_its_path(tmp_path):

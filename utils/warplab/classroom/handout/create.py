@@ -6,7 +6,7 @@ from pathlib import Path
 
 from warplab.classroom.assignment import Assignment, named_gpu
 from warplab.classroom.handout.contents import handout_files
-from warplab.classroom.handout.own_labs import require_not_started
+from warplab.classroom.handout.untouched import require_not_started
 from warplab.classroom.handout.writing import ARCHIVE, FOLDER, write_handout
 from warplab.classroom.settings.labs import AssignedLab, find_lab, read_text
 from warplab.classroom.settings.reading import FILE_NAME, load_assignment

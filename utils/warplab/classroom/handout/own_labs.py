@@ -3,22 +3,14 @@
 import ast
 import difflib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from warplab.classroom.assignment import Assignment
-from warplab.classroom.evidence.scoring import NO_ANSWER
 from warplab.classroom.handout.leaks import Solution, solutions_of, with_marks
-from warplab.classroom.handout.redaction import MARK
-from warplab.classroom.job import grade_one
-from warplab.classroom.notebooks import read_notebook
-from warplab.classroom.records import Submission
-from warplab.classroom.settings.labs import source_of
-from warplab.course.catalogue import COURSE
 from warplab.course.checking.hints import LEFT_OUT
 from warplab.course.notebooks.source import EARLIER_ANSWER, Cell, LabSource, LabSourceError
 
-_MARKERS = "a line `# BEGIN SOLUTION` and a line `# END SOLUTION`"
+MARKERS = "a line `# BEGIN SOLUTION` and a line `# END SOLUTION`"
 # The words of a line, in small letters. Some are the markers of otter-grader and nbgrader.
 _LIKE_A_MARKER = re.compile(
     r"solutions?( no prompt)?"
@@ -79,7 +71,7 @@ def _refuse_unclear_markers(source: LabSource) -> None:
         if any("solution" in str(tag).lower() for tag in cell.metadata.get("tags", ())):
             raise LabSourceError(
                 f"{source.name}: a tag hides nothing, so students would get the cell that is"
-                f" tagged as a solution. Put the answer between {_MARKERS}, and remove the tag."
+                f" tagged as a solution. Put the answer between {MARKERS}, and remove the tag."
             )
         for line in cell.text.split("\n"):
             if cell.kind != "code":
@@ -94,7 +86,7 @@ def _refuse_unclear_markers(source: LabSource) -> None:
             ):
                 raise LabSourceError(
                     f"{source.name}: {line.strip()!r} hides nothing, so students would get that"
-                    f" answer. Put it between {_MARKERS}, in one cell."
+                    f" answer. Put it between {MARKERS}, in one cell."
                 )
 
 
@@ -104,38 +96,3 @@ def _is_like_a_marker(text: str) -> bool:
         words, ["begin solution", "end solution"], cutoff=0.87
     )
     return bool(_LIKE_A_MARKER.fullmatch(words) or _IN_CAPITALS.search(text) or is_misspelt)
-
-
-def require_not_started(assignment: Assignment, files: Mapping[str, bytes]) -> None:
-    """Grade each own lab of the handout as it is. The course's own have tests that do so."""
-    for lab in sorted(assignment.labs.keys() - COURSE.labs.keys()):
-        source = LabSource.parse(*source_of(lab, assignment.files))
-        name = f"{source.name}.ipynb"
-        notebook = read_notebook(name, files[name], assignment.labs)
-        assigned = replace(assignment.for_student(None), exercises=tuple(assignment.labs[lab]))
-        result = grade_one(
-            Submission("", name, [notebook]), assigned, assignment.limits, trusted=True
-        )
-        faulty = {n for cell in source.cells for n in cell.metadata.get("faulty", "").split()}
-        waits = any(MARK in code for code in notebook.code)
-        faults = [result.reason] * (result.outcome != "graded")
-        for exercise, mark in result.marks.items():
-            if mark.score:
-                faults.append(
-                    f"{exercise} already earns points, so its answer is in the handout. Put the"
-                    f" answer between {_MARKERS}."
-                )
-            elif mark.status != "not started" and exercise not in faulty and not waits:
-                faults.append(
-                    f"{exercise} is {mark.status}: {' '.join(mark.reasons[:1])}\n  Put all of the"
-                    f" answer, with its `return`, between {_MARKERS}. If students are to mend"
-                    f' this code, add faulty="{exercise}" to its `# %%` line.'
-                )
-            elif NO_ANSWER in mark.reasons:
-                faults += [f"{exercise} was never checked.", *result.notes]
-        if faults:
-            opening = (
-                f'No handout was made. Untouched, {name} must give "not started" for all that is'
-                " set, but:"
-            )
-            raise LabSourceError("\n  ".join([opening, *dict.fromkeys(faults)]))
