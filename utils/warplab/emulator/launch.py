@@ -67,9 +67,8 @@ class Launch:
 
     @property
     def blocks_per_batch(self) -> int:
-        threads = min(
-            BATCH_THREADS, BATCH_LOCAL_BYTES // (_local_bytes(self.module, self.entry) or 1)
-        )
+        local_bytes = _local_bytes(self.module, self.entry)
+        threads = min(BATCH_THREADS, BATCH_LOCAL_BYTES // (local_bytes or 1))
         return min(MAX_BATCH_BLOCKS, threads // (self.warps * WARP_SIZE)) or 1
 
     def thread_name(self, thread: int) -> str:

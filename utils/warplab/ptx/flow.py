@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from warplab.ptx.effects import JUMPS, LEAVES, may_wait, read_by, written_by
 from warplab.ptx.program import Function, Instruction, Name, names_in
+
+Node = TypeVar("Node")
 
 
 @dataclass(eq=False)
@@ -55,6 +58,19 @@ def basic_blocks(function: Function) -> list[Block]:
             blocks.append(first)
     _find_live_registers(function, blocks)
     return _blocks.setdefault(function, blocks)
+
+
+def closure(
+    start: Iterable[Node], links: Sequence[tuple[Iterable[Node], Iterable[Node]]]
+) -> frozenset[Node]:
+    """`start`, and all that it leads to. A link leads from any of its first to all its second."""
+    found, size = set(start), -1
+    while size != len(found):
+        size = len(found)
+        for sources, targets in links:
+            if not found.isdisjoint(sources):
+                found.update(targets)
+    return frozenset(found)
 
 
 def _link(function: Function) -> Block:

@@ -15,9 +15,8 @@ from typing import Any
 import numpy as np
 
 from warplab.compiler.kernel import CompiledKernel
-from warplab.emulator.analysis.dependence import feeding
+from warplab.emulator.analysis.dependence import fed_by, feeding
 from warplab.numba_bridge.tensors import is_tensor
-from warplab.ptx.effects import read_by, written_by
 from warplab.ptx.parser import parse
 from warplab.ptx.program import Function, names_in
 from warplab.runtime.backend import current
@@ -153,13 +152,8 @@ def _integers(
 
 def _in_addresses_with(function: Function, pointer: str) -> frozenset[str]:
     """Empty if only a device function uses the pointer."""
-    derived, size = {pointer}, 0
-    while size != len(derived):
-        size = len(derived)
-        for instruction in function.body:
-            is_data = instruction.addresses and instruction.space != "param"
-            if not is_data and derived.intersection(read_by(instruction)):
-                derived.update(written_by(instruction))
+    # What is loaded through the pointer is data.
+    derived = fed_by((i for i in function.body if not i.addresses or i.space == "param"), [pointer])
     addresses = (a for i in function.body if i.space != "param" for a in i.addresses)
     return feeding(function, derived.intersection(n for a in addresses for n in names_in(a)))
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from warplab.ptx.effects import MEMORY_WRITES, read_by, written_by
-from warplab.ptx.flow import basic_blocks
+from warplab.ptx.flow import basic_blocks, closure
 from warplab.ptx.program import Function, Instruction
 
 _ORDERING = frozenset({"acquire", "release", "acq_rel"})
@@ -13,13 +13,19 @@ UNCACHED = frozenset({"volatile", "relaxed", "acquire"})
 
 
 def feeding(function: Function, registers: Iterable[str]) -> frozenset[str]:
-    found, size = set(registers), -1
-    while size != len(found):
-        size = len(found)
-        for instruction in reversed(function.body):
-            if found.intersection(written_by(instruction)):
-                found.update(read_by(instruction))
-    return frozenset(found)
+    """The registers, and all that their values are computed from."""
+    return closure(registers, [(written_by(i), read_by(i)) for i in reversed(function.body)])
+
+
+def fed_by(body: Iterable[Instruction], names: Iterable[str]) -> frozenset[str]:
+    """The names, and all that these instructions compute from them."""
+    return closure(names, [(read_by(i), written_by(i)) for i in body])
+
+
+def repeated(function: Function) -> list[Instruction]:
+    """Those in its loops; or all of a device function's, whose caller may have the loop."""
+    blocks = (b for b in basic_blocks(function) if b.loops or not function.is_kernel)
+    return [instruction for block in blocks for instruction in block.instructions]
 
 
 @lru_cache(maxsize=256)
@@ -29,16 +35,19 @@ def branch_inputs(function: Function) -> frozenset[str]:
     return feeding(function, guards + jumps)
 
 
-@lru_cache(maxsize=256)
-def _loop_exit_inputs(function: Function) -> frozenset[str]:
-    exits = (
+def loop_tests(function: Function) -> set[str]:
+    """The predicates on which threads leave a loop."""
+    return {
         block.guard.name
         for block in basic_blocks(function)
-        if block.guard
-        and block.loops
-        and any(block.loops[-1] not in s.loops for s in block.successors)
-    )
-    return feeding(function, exits)
+        if block.guard and block.loops
+        if any(block.loops[-1] not in following.loops for following in block.successors)
+    }
+
+
+@lru_cache(maxsize=256)
+def _loop_exit_inputs(function: Function) -> frozenset[str]:
+    return feeding(function, loop_tests(function))
 
 
 @lru_cache(maxsize=256)
@@ -57,15 +66,16 @@ def reads_flag(function: Function, load: Instruction) -> bool:
     return not function.is_kernel or not controlling.isdisjoint(written_by(load))
 
 
+def hears_others(function: Function, instruction: Instruction) -> bool:
+    """Whether it is an atomic with a result, or a load of a flag."""
+    is_volatile = instruction.opcode == "ld" and "volatile" in instruction.modifiers
+    return reads_flag(function, instruction) if is_volatile else sees_other_threads(instruction)
+
+
 @lru_cache(maxsize=256)
 def has_flags(function: Function) -> bool:
     """Whether a volatile store may be meant for a thread that waits."""
-    return any(
-        i.opcode in ("atom", "red", "call")
-        or (i.opcode == "ld" and not {"relaxed", "acquire"}.isdisjoint(i.modifiers))
-        or (i.opcode == "ld" and "volatile" in i.modifiers and reads_flag(function, i))
-        for i in function.body
-    )
+    return any(i.opcode in ("red", "call") or hears_others(function, i) for i in function.body)
 
 
 def may_wait_for_blocks(functions: Iterable[Function]) -> bool:
@@ -75,19 +85,17 @@ def may_wait_for_blocks(functions: Iterable[Function]) -> bool:
 
 @lru_cache(maxsize=256)
 def _may_wait_for_blocks(function: Function) -> bool:
-    # A device function's caller may have the loop.
-    blocks = (b for b in basic_blocks(function) if b.loops or not function.is_kernel)
-    repeated = [instruction for block in blocks for instruction in block.instructions]
-    polls = [i for i in repeated if i.space in (None, "global") and _sees_other_blocks(i)]
+    body = repeated(function)
+    polls = [i for i in body if i.space in (None, "global") and sees_other_threads(i)]
     if not polls or not function.is_kernel:
         return bool(polls)
     # One thread may poll, and tell the others through shared memory.
-    relays = [i for i in repeated if i.opcode == "ld" and i.space == "shared"]
+    relays = [i for i in body if i.opcode == "ld" and i.space == "shared"]
     controlling = _loop_exit_inputs(function)
     return any(controlling.intersection(written_by(i)) for i in polls + relays)
 
 
-def _sees_other_blocks(instruction: Instruction) -> bool:
+def sees_other_threads(instruction: Instruction) -> bool:
     return instruction.opcode == "atom" or (
         instruction.opcode == "ld" and not UNCACHED.isdisjoint(instruction.modifiers)
     )

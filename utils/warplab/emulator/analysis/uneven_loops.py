@@ -4,13 +4,13 @@ A loop whose length is a sum of multiples of the block's coordinates is longest 
 grid, and every pilot run has the corners. These are the other cases.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from functools import lru_cache
 from typing import NamedTuple
 
-from warplab.emulator.analysis.dependence import feeding
+from warplab.emulator.analysis.dependence import fed_by, feeding, loop_tests
 from warplab.ptx.effects import read_by, written_by
-from warplab.ptx.flow import Block, basic_blocks
+from warplab.ptx.flow import Block, basic_blocks, closure
 from warplab.ptx.program import Function, Instruction
 
 _COORDINATES = frozenset(f"%ctaid.{axis}" for axis in "xyz")
@@ -31,13 +31,8 @@ class _Dependence(NamedTuple):
 def _fed_by(
     function: Function, names: Collection[str], is_source: Callable[[Instruction], bool]
 ) -> frozenset[str]:
-    found, size = {*names, *(n for i in function.body if is_source(i) for n in written_by(i))}, -1
-    while size != len(found):
-        size = len(found)
-        for instruction in function.body:
-            if not found.isdisjoint(read_by(instruction)):
-                found.update(written_by(instruction))
-    return frozenset(found)
+    results = (name for each in function.body if is_source(each) for name in written_by(each))
+    return fed_by(function.body, {*names, *results})
 
 
 @lru_cache(maxsize=256)
@@ -65,12 +60,7 @@ def _dependence(function: Function) -> _Dependence:
 @lru_cache(maxsize=256)
 def _loop_inputs(function: Function) -> frozenset[str]:
     """What the loops' tests are computed from. The tests themselves are left out."""
-    tests = {
-        block.guard.name
-        for block in basic_blocks(function)
-        if block.guard and block.loops
-        if any(block.loops[-1] not in following.loops for following in block.successors)
-    }
+    tests = loop_tests(function)
     return feeding(function, tests) - tests
 
 
@@ -84,20 +74,12 @@ def may_hide_long_blocks(function: Function, seen: Collection[Block]) -> bool:
     dependence, inputs = _dependence(function), _loop_inputs(function)
     if not inputs.isdisjoint(dependence.jumps):
         return True
+    unseen = [([block], block.successors) for block in basic_blocks(function) if block not in seen]
     for branch in basic_blocks(function):
         if branch in seen and branch.guard and branch.guard.name in dependence.block:
             is_rare = branch.guard.name in dependence.jumps
-            for block in _unseen_after(branch, seen):
+            for block in closure(branch.successors, unseen).difference(seen):
                 sets_length = any(inputs.intersection(written_by(i)) for i in block.instructions)
                 if block.index in block.loops or (is_rare and (block.loops or sets_length)):
                     return True
     return False
-
-
-def _unseen_after(branch: Block, seen: Collection[Block]) -> Iterator[Block]:
-    pending, found = list(branch.successors), set[Block]()
-    while pending:
-        if (block := pending.pop()) not in seen and block not in found:
-            found.add(block)
-            pending += block.successors
-            yield block

@@ -6,7 +6,6 @@ from warplab.emulator.memory.regions import Region
 from warplab.emulator.state.frames import BlockBatch
 from warplab.errors import RaceError
 from warplab.hardware import WARP_SIZE
-from warplab.ptx.program import Instruction
 
 
 def race_error(batch: BlockBatch, region: Region, offset: int, *accesses: Record) -> RaceError:
@@ -16,8 +15,9 @@ def race_error(batch: BlockBatch, region: Region, offset: int, *accesses: Record
     for access in accesses:
         thread = run.launch.thread_name(access.thread)
         who = thread if same_block else run.thread_name(access.block, access.thread)
-        instruction = _instruction(batch, access)
-        verb = "updated" if _is_atomic(instruction) else "read" if access.is_read else "written"
+        instruction = run.history[access.time]
+        is_atomic = instruction.opcode in ("atom", "red")
+        verb = "updated" if is_atomic else "read" if access.is_read else "written"
         rows.append((f"{verb} by {who}", batch.quote(instruction)))
     width = max(len(who) for who, _ in rows)
     between = "with no barrier between them" if same_block else "from different blocks"
@@ -28,17 +28,9 @@ def race_error(batch: BlockBatch, region: Region, offset: int, *accesses: Record
     )
 
 
-def _instruction(batch: BlockBatch, access: Record) -> Instruction:
-    return batch.run.history[int(access.time)]
-
-
-def _is_atomic(instruction: Instruction) -> bool:
-    return instruction.opcode in ("atom", "red")
-
-
 def _advice(batch: BlockBatch, first: Record, second: Record) -> str:
     source = batch.run.launch.source
-    instructions = [_instruction(batch, access) for access in (first, second)]
+    instructions = [batch.run.history[access.time] for access in (first, second)]
     if first.block != second.block and any(map(is_block_scoped, instructions)):
         return (
             "An atomic that ends in _block is atomic only among the threads of one block. Use the"

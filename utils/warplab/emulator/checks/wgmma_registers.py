@@ -18,6 +18,7 @@ from warplab.emulator.state.frames import Frame
 from warplab.errors import RaceError
 from warplab.hardware import WARP_SIZE
 from warplab.ptx.effects import is_warpgroup_product, read_by, written_by
+from warplab.ptx.flow import closure
 from warplab.ptx.program import Function, Group, Instruction, names_in
 
 # A register's last use, in each warp, is 4 * time + one of these. 0 is no use.
@@ -38,11 +39,7 @@ def _watched(function: Function) -> frozenset[str]:
     products = filter(is_warpgroup_product, function.body)
     found = {name for i in products for names in _registers(i) for name in names}
     moves = [{*read_by(i), *written_by(i)} for i in function.body if found and i.opcode == "mov"]
-    size = 0
-    while size != len(found):
-        size = len(found)
-        found.update(*(names for names in moves if names & found))
-    return frozenset(found & function.registers.keys())
+    return closure(found, [(names, names) for names in moves]).intersection(function.registers)
 
 
 def _last_uses(frame: Frame, names: Iterable[str]) -> Iterable[Lanes]:

@@ -1,6 +1,5 @@
 """What barriers have ordered. A time is a position in the launch's history of accesses."""
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -22,9 +21,6 @@ class Ordering:
         """Whether every block has synchronised alike."""
         self.clocks: Clocks | None = None
         """For a kernel that needs them. They know all of the above, and more."""
-
-    def copy(self) -> "Ordering":
-        return copy.deepcopy(self)
 
     def latest_seen(self, block: Any, thread: Any, other: Any) -> Any:
         """The latest time of `other`, in the same block, that a barrier puts before `thread`."""

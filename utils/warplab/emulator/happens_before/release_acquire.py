@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 
@@ -106,7 +107,7 @@ class ReleaseAcquire:
         self._block_fence, self._device_fence = np.full((2, *shape), None, object)
 
     def fence(self, mask: Mask, now: int, is_for_block: bool) -> None:
-        self._flags.later(self._fence, mask, now, is_for_block, self._barriers.copy())
+        self._flags.later(self._fence, mask, now, is_for_block, deepcopy(self._barriers))
 
     def use_flags(
         self, region: Region, offsets: Lanes, now: int, reads: bool, writes: bool

@@ -129,9 +129,8 @@ class Shadow:
         if 8 * wanted[0] * wanted[1] * warps > MAX_READER_BYTES:
             self.readers = np.zeros((1, 1, 0), np.int64)
         else:
-            self.readers = self.readers.repeat(wanted[0] // rows, 0).repeat(
-                wanted[1] // granules, 1
-            )
+            by_block = self.readers.repeat(wanted[0] // rows, 0)
+            self.readers = by_block.repeat(wanted[1] // granules, 1)
 
     def _allocate(self, rows: int, granules: int, slots: int) -> None:
         if self.is_shared or 8 * granules * slots <= RESIDENT_BYTES:

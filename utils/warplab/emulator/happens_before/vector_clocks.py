@@ -113,7 +113,8 @@ class Clocks:
 
     def gather(self, mask: Mask, now: int) -> Lanes:
         """For each block, a clock of all that these threads have done or know of."""
-        return self._pool(self._by_block(mask), max(len(mask), self._rows), now)
+        rows = max(len(mask), self._rows)
+        return self._pool(np.where(mask, np.arange(rows)[:, None], -1), rows, now)
 
     def learn(self, mask: Mask, clocks: Lanes) -> None:
         """`clocks` has one for each block, or one for all."""
@@ -131,9 +132,6 @@ class Clocks:
     @property
     def _rows(self) -> int:
         return max(len(self.views), len(self.own))
-
-    def _by_block(self, mask: Mask) -> Lanes:
-        return np.where(mask, np.arange(max(len(mask), self._rows))[:, None], -1)
 
     def _pool(self, labels: Lanes, count: int, now: int) -> Lanes:
         pooled = np.zeros((count, self.table.shape[1]), np.int32)

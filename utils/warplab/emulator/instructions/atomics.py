@@ -60,9 +60,8 @@ def _one_by_one(operation: int, cells: Lanes, index: Lanes, first: Lanes, last: 
 
 def _replacing(name: str, cells: Lanes, index: Lanes, operands: list[Lanes]) -> Lanes:
     first, last = as_bits(operands[0]), as_bits(operands[-1])
-    return _one_by_one(_ONE_BY_ONE.index(name), as_bits(cells), index, first, last).view(
-        cells.dtype
-    )
+    found = _one_by_one(_ONE_BY_ONE.index(name), as_bits(cells), index, first, last)
+    return found.view(cells.dtype)
 
 
 def _in_turn(update: Update, cells: Lanes, index: Lanes, operands: list[Lanes]) -> Lanes:

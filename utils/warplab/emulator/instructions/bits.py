@@ -1,5 +1,7 @@
 """Logic, shifts and bit fields."""
 
+import operator
+
 import numpy as np
 
 from warplab.emulator.lanes import UNSIGNED, Lanes
@@ -31,14 +33,8 @@ def and_or(site: InstructionSite) -> Step:
     return step
 
 
-@instruction("xor", LOGICAL)
-def bitwise_xor(a: Lanes, b: Lanes) -> Lanes:
-    return a ^ b
-
-
-@instruction("not", LOGICAL)
-def bitwise_not(a: Lanes) -> Lanes:
-    return ~a
+instruction("xor", LOGICAL)(operator.xor)
+instruction("not", LOGICAL)(operator.invert)
 
 
 @instruction("cnot", BITS)
@@ -51,9 +47,8 @@ def look_up_logic(a: Lanes, b: Lanes, c: Lanes, table: Lanes) -> Lanes:
     result = np.zeros_like(a)
     for row in range(8):
         if table.item() >> row & 1:
-            result = result | (a if row & 4 else ~a) & (b if row & 2 else ~b) & (
-                c if row & 1 else ~c
-            )
+            x, y, z = a if row & 4 else ~a, b if row & 2 else ~b, c if row & 1 else ~c
+            result = result | x & y & z
     return result
 
 

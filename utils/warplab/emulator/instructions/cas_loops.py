@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Self
 
 import numpy as np
 
@@ -73,13 +74,7 @@ class RetryLoop:
         self.written = {name for instruction in body for name in written_by(instruction)}
         self.varying = _varying(body, self.blocks[0].live_in)
         self.loads: list[_Load] = []
-        self.steps = {
-            block: [
-                self._step(InstructionSite(each, site.function), block)
-                for each in block.instructions
-            ]
-            for block in self.blocks
-        }
+        self.steps = {b: [self._step(each, b) for each in b.instructions] for b in self.blocks}
         self.after_swap = home.instructions.index(self.swap) + 1
 
         live = set(home.live_out)
@@ -97,9 +92,9 @@ class RetryLoop:
         if not learns or any(block.loops != home.loops for block in self.blocks):
             raise site.unknown_form()
 
-    def _step(self, site: InstructionSite, block: Block) -> Step | None:
+    def _step(self, instruction: Instruction, block: Block) -> Step | None:
         """None for the swap itself."""
-        instruction, registers = site.instruction, site.function.registers
+        site, registers = InstructionSite(instruction, self.function), self.function.registers
         reads = read_by(instruction)
         if instruction.opcode in ("bra", "nanosleep"):
             return lambda _: None
@@ -207,11 +202,9 @@ def swap_with_retries(
     order = np.argsort(index, kind="stable")
     starts = np.flatnonzero(np.diff(index[order], prepend=-1))
     lengths = np.diff(starts, append=len(index))
-    active = expand(offsets >= 0, batch.shape)
-    if (
-        lengths.max() < MIN_CONTENDERS
-        or (contenders := _Contenders.at(frame, loop, region, offsets, active)) is None
-    ):
+    if lengths.max() < MIN_CONTENDERS:
+        return None
+    if (contenders := _Contenders.at(frame, loop, region, offsets)) is None:
         return None
     wins = np.zeros(len(starts), np.int64)
     for turn in range(lengths.max()):
@@ -248,11 +241,10 @@ class _Contenders:
         return expand(value, self.active.shape)[self.active][None]
 
     @classmethod
-    def at(
-        cls, frame: Frame, loop: RetryLoop, region: Region, offsets: Lanes, active: Mask
-    ) -> "_Contenders | None":
+    def at(cls, frame: Frame, loop: RetryLoop, region: Region, offsets: Lanes) -> Self | None:
         """None if the loop has an unset value, or reads a place that another swap may change."""
         batch, marks = frame.batch, frame.mark_of([*loop.live])
+        active = expand(offsets >= 0, batch.shape)
         if marks is not None and ((marks != 0) & active).any():
             return None
         contenders = cls(frame, loop, active)
@@ -262,11 +254,8 @@ class _Contenders:
                 parts = [(region, offsets, active)]
             else:
                 parts = locate(batch, access, load.base(frame), load.displacement, active)
-            source, at, _ = parts[0]
-            if (
-                len(parts) > 1
-                or load_marks(batch, access, source, at, active, access.size) is not None
-            ):
+            (source, at, _), *others = parts
+            if others or load_marks(batch, access, source, at, active, access.size) is not None:
                 return None
             if source is not region:
                 values = gather(batch, source, source.data, at, access.size)
@@ -316,10 +305,9 @@ class _Contenders:
         frame, active = self.frame, self.active
         for name in self.loop.carried:
             kept = self.registers[name]
-            frame.registers[name] = expand(
-                frame.registers[name].view(kept.dtype), active.shape
-            ).copy()
-            frame.registers[name][active] = kept[0]
+            merged = expand(frame.registers[name].view(kept.dtype), active.shape).copy()
+            merged[active] = kept[0]
+            frame.registers[name] = merged
         if frame.batch.counter:
             self._count(frame.batch, [(access, region, offsets), *self.reads])
 
@@ -330,6 +318,7 @@ class _Contenders:
         for block, visited in self.visits.items():
             lost[block][self.active] = self.lost_turns * visited
         turns = int(lost[loop.home].max())
+        accesses = accesses if counter.counts.includes_traffic else []
         counted = min(turns, COUNTED_TURNS)
         for turn in range(counted):
             with counter.repeated(turns / counted):
@@ -338,9 +327,7 @@ class _Contenders:
                     if not mask.any():
                         continue
                     counter.block(block, mask)
-                    for access, region, offsets in (
-                        accesses if counter.counts.includes_traffic else ()
-                    ):
+                    for access, region, offsets in accesses:
                         if access.instruction in block.instructions and region.space in _COUNTED:
                             at = np.where(mask, offsets, -1)
                             counter.access(access.instruction, access.kind, region, at, access.size)

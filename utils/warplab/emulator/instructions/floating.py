@@ -4,6 +4,7 @@ An approximate instruction gives the correctly rounded result, which is within i
 """
 
 import math
+import operator
 from collections.abc import Callable
 from fractions import Fraction
 from functools import partial, reduce
@@ -121,41 +122,17 @@ def _sum_error(result: Lanes, a: Lanes, b: Lanes) -> Lanes:
     return (total - result) + ((a - (total - from_b)) + (b - from_b))
 
 
-def _product_error(result: Lanes, a: Lanes, b: Lanes) -> Lanes:
-    return a * b - result
+floating("add", optional="sat", error=_sum_error)(operator.add)
+floating("sub", optional="sat", error=lambda result, a, b: _sum_error(result, a, -b))(operator.sub)
+floating("mul", optional="sat", error=lambda result, a, b: a * b - result)(operator.mul)
+floating("div", "f32 f64", "full", lambda result, a, b: (a - result * b) * b)(operator.truediv)
+floating("abs")(operator.abs)
+floating("neg")(operator.neg)
 
 
-def _quotient_error(result: Lanes, a: Lanes, b: Lanes) -> Lanes:
-    return (a - result * b) * b
-
-
-def _fused_error(result: Lanes, a: Lanes, b: Lanes, c: Lanes) -> Lanes:
-    return _sum_error(result, a * b, c)
-
-
-@floating("add", optional="sat", error=_sum_error)
-def add(a: Lanes, b: Lanes) -> Lanes:
-    return a + b
-
-
-@floating("sub", optional="sat", error=lambda result, a, b: _sum_error(result, a, -b))
-def subtract(a: Lanes, b: Lanes) -> Lanes:
-    return a - b
-
-
-@floating("mul", optional="sat", error=_product_error)
-def multiply(a: Lanes, b: Lanes) -> Lanes:
-    return a * b
-
-
-@floating("fma mad", optional="sat relu", error=_fused_error)
+@floating("fma mad", FLOATS, "sat relu", lambda result, a, b, c: _sum_error(result, a * b, c))
 def multiply_add(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     return fused_multiply_add(a, b, c)
-
-
-@floating("div", "f32 f64", optional="full", error=_quotient_error)
-def divide(a: Lanes, b: Lanes) -> Lanes:
-    return a / b
 
 
 @floating("div.approx", "f32")
@@ -184,16 +161,6 @@ floating("cos.approx", "f32")(partial(_in_float64, np.cos))
 floating("lg2.approx", "f32")(partial(_in_float64, np.log2))
 floating("ex2.approx", f"f32 {HALVES}")(partial(_in_float64, np.exp2))
 floating("tanh.approx", f"f32 {HALVES}")(partial(_in_float64, np.tanh))
-
-
-@floating("abs")
-def absolute(a: Lanes) -> Lanes:
-    return np.abs(a)
-
-
-@floating("neg")
-def negate(a: Lanes) -> Lanes:
-    return -a
 
 
 @floating("min")

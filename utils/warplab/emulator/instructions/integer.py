@@ -1,5 +1,7 @@
 """Integer arithmetic. NumPy's integers wrap around as the GPU's do."""
 
+import operator
+
 import numpy as np
 
 from warplab.emulator.lanes import Lanes, as_bits, uniform
@@ -18,14 +20,11 @@ def _saturate(value: Lanes) -> Lanes:
     return value.clip(-(2**31), 2**31 - 1).astype(np.int32)
 
 
-@instruction("add", INTEGERS)
-def add(a: Lanes, b: Lanes) -> Lanes:
-    return a + b
-
-
-@instruction("sub", INTEGERS)
-def subtract(a: Lanes, b: Lanes) -> Lanes:
-    return a - b
+instruction("add", INTEGERS)(operator.add)
+instruction("sub", INTEGERS)(operator.sub)
+instruction("mul.lo", INTEGERS)(operator.mul)
+instruction("abs", SIGNED)(operator.abs)
+instruction("neg", SIGNED)(operator.neg)
 
 
 @instruction("add.sat", "s32")
@@ -36,11 +35,6 @@ def add_saturating(a: Lanes, b: Lanes) -> Lanes:
 @instruction("sub.sat", "s32")
 def subtract_saturating(a: Lanes, b: Lanes) -> Lanes:
     return _saturate(_wide(a) - b)
-
-
-@instruction("mul.lo", INTEGERS)
-def multiply(a: Lanes, b: Lanes) -> Lanes:
-    return a * b
 
 
 @instruction("mul.wide", "s16 u16 s32 u32")
@@ -92,16 +86,6 @@ def remainder(a: Lanes, b: Lanes) -> Lanes:
     return np.where(b == 0, ~np.zeros_like(a), np.fmod(a, b))
 
 
-@instruction("abs", SIGNED)
-def absolute(a: Lanes) -> Lanes:
-    return np.abs(a)
-
-
-@instruction("neg", SIGNED)
-def negate(a: Lanes) -> Lanes:
-    return -a
-
-
 @instruction("min", INTEGERS)
 def minimum(a: Lanes, b: Lanes) -> Lanes:
     return np.minimum(a, b)
@@ -133,7 +117,7 @@ def with_carry(site: InstructionSite) -> Step:
 
     def compute(frame: Frame, *operands: Lanes) -> Lanes:
         if len(operands) == 3:
-            product = (multiply_high if site.has("hi") else multiply)(*operands[:2])
+            product = (multiply_high if site.has("hi") else operator.mul)(*operands[:2])
             operands = product, operands[2]
         a, b = map(as_bits, operands)
         flag = frame.registers.get(CARRY, no_carry)

@@ -8,6 +8,7 @@ from warplab.emulator.analysis.slicing import control_dependencies
 from warplab.emulator.launch import Launch
 from warplab.emulator.memory.regions import window_of
 from warplab.ptx.effects import MEMORY_WRITES, read_by, written_by
+from warplab.ptx.flow import closure
 from warplab.ptx.program import Function, names_in
 
 _UNKNOWN = ""
@@ -64,7 +65,7 @@ def _control_addresses(kernel: Function) -> frozenset[str]:
 @lru_cache(maxsize=256)
 def _written_parameters(kernel: Function, callees: frozenset[str]) -> frozenset[str]:
     """The names from which the address of any write is computed; _UNKNOWN if there may be more."""
-    sources: dict[str, set[str]] = {}
+    links = []
     pending: list[str] = []
     for instruction in kernel.body:
         names = read_by(instruction)
@@ -82,11 +83,5 @@ def _written_parameters(kernel: Function, callees: frozenset[str]) -> frozenset[
         if addresses and instruction.space != "param":
             # Only 64 bits that come from memory can be a pointer.
             names = [_UNKNOWN] if instruction.types[-1:] in [("u64",), ("b64",), ("s64",)] else []
-        for name in written_by(instruction):
-            sources.setdefault(name, set()).update(names)
-
-    reached = set(pending)
-    for name in pending:
-        pending += sources.get(name, set()) - reached
-        reached |= sources.get(name, set())
-    return frozenset(reached)
+        links.append((written_by(instruction), names))
+    return closure(pending, links[::-1])

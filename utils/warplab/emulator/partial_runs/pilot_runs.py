@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from warplab.emulator.analysis.dependence import branch_inputs, reads_flag
+from warplab.emulator.analysis.dependence import branch_inputs, hears_others
 from warplab.emulator.analysis.slicing import control_slice
 from warplab.emulator.analysis.uneven_loops import loops_follow_data, may_hide_long_blocks
 from warplab.emulator.counters.coalescing import SECTOR_BYTES
@@ -62,15 +62,10 @@ class _PathCounter(BatchCounter):
         self.stragglers: Mask | None = None
         """If it was stopped for them: the few blocks that were still running."""
         self._limit = limit
-        self._latest: tuple[Mask | None, Lanes, Mask, bool] = (
-            None,
-            self.depths,
-            self.depths > 0,
-            False,
-        )
+        self._latest: tuple[Mask, Lanes, Mask, bool] | None = None
 
     def block(self, block: Block, mask: Mask) -> None:
-        if self._latest[0] is not mask:
+        if not self._latest or self._latest[0] is not mask:
             counts = np.array([any_lane(mask).sum(1), count_lanes(mask)])
             running = counts[0] > 0
             are_few = bool(np.count_nonzero(running) <= STRAGGLERS * len(running))
@@ -237,15 +232,9 @@ def _in_order(numbers: Numbers, batches: list[_PathCounter]) -> Paths:
 def blocks_depend_on_each_other(kernel: Function) -> bool:
     """Whether a branch hangs on a global atomic's result or flag, as in a queue or a look-back."""
 
-    def hears_others(instruction: Instruction) -> bool:
-        if instruction.opcode == "ld" and "volatile" in instruction.modifiers:
-            return reads_flag(kernel, instruction)
-        is_ordered = not {"relaxed", "acquire"}.isdisjoint(instruction.modifiers)
-        return instruction.opcode == "atom" or (instruction.opcode == "ld" and is_ordered)
-
     controlling = branch_inputs(kernel)
     feeders = (i for i in kernel.body if controlling.intersection(written_by(i)))
-    return any(i.space in (None, "global") and hears_others(i) for i in feeders)
+    return any(i.space in (None, "global") and hears_others(kernel, i) for i in feeders)
 
 
 @cached_njit()

@@ -2,13 +2,13 @@
 
 In lockstep, one thread wins each turn and all the others try again. So a batch of twice the threads
 takes twice the turns, each twice as wide. A GPU may as well run its blocks a few at a time, and
-then the emulator's time grows only as the threads do. `retries` has a quicker way for plain loops.
+then the emulator's time grows only as the threads do. `cas_loops` is quicker for plain loops.
 """
 
 from functools import lru_cache
 
+from warplab.emulator.analysis.dependence import repeated
 from warplab.emulator.state.frames import LaunchState
-from warplab.ptx.flow import basic_blocks
 from warplab.ptx.program import Function
 
 FIRST_BLOCKS = 4
@@ -20,12 +20,9 @@ GROWTH_EXPONENT = 0.6
 
 @lru_cache(maxsize=256)
 def _may_retry(function: Function) -> bool:
-    # A device function's caller may have the loop.
-    repeated = (b for b in basic_blocks(function) if b.loops or not function.is_kernel)
     return any(
         i.opcode == "atom" and i.space != "shared" and not {"cas", "exch"}.isdisjoint(i.modifiers)
-        for block in repeated
-        for i in block.instructions
+        for i in repeated(function)
     )
 
 

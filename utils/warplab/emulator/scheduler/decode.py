@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import warplab.emulator.instructions  # noqa: F401  (fills the registry)
-from warplab.emulator.analysis.dependence import UNCACHED
+from warplab.emulator.analysis.dependence import sees_other_threads
 from warplab.emulator.checks.uninitialized_bits import following_bits
 from warplab.emulator.checks.wgmma_registers import watching_accumulators
 from warplab.emulator.happens_before.vector_clocks import WARPGROUP
@@ -44,9 +44,7 @@ def decode_function(function: Function) -> list[DecodedBlock]:
 
 
 def _may_poll(instruction: Instruction) -> bool:
-    if instruction.opcode == "ld":
-        return bool(UNCACHED.intersection(instruction.modifiers))
-    return instruction.opcode in ("atom", "nanosleep", "call")
+    return sees_other_threads(instruction) or instruction.opcode in ("nanosleep", "call")
 
 
 def _decode_block(function: Function, block: Block) -> DecodedBlock:

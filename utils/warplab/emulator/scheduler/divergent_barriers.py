@@ -16,20 +16,14 @@ from warplab.emulator.scheduler.thread_groups import ThreadGroup
 from warplab.emulator.state.frames import BlockBatch
 from warplab.errors import BarrierError
 from warplab.ptx.effects import MEMORY_WRITES
-from warplab.ptx.flow import Block
+from warplab.ptx.flow import Block, basic_blocks, closure
 from warplab.ptx.program import Function, Instruction
 from warplab.ptx.source import Source
 
 
 @lru_cache(maxsize=1024)
-def _after(start: Block) -> frozenset[Block]:
-    found: set[Block] = set()
-    pending = list(start.successors)
-    while pending:
-        if (block := pending.pop()) not in found:
-            found.add(block)
-            pending += block.successors
-    return frozenset(found)
+def _after(function: Function, start: Block) -> frozenset[Block]:
+    return closure(start.successors, [([each], each.successors) for each in basic_blocks(function)])
 
 
 def _awaited(waiting: ThreadGroup) -> Mask:
@@ -57,6 +51,7 @@ def check_skipped_barrier(
     batch: BlockBatch, running: ThreadGroup, everyone_waiting: Iterable[ThreadGroup]
 ) -> None:
     here, source = running.code.block, batch.run.launch.source
+    function = running.activation.frame.function
     writes = (i for i in here.instructions if _is_write(i) and source.line_of(i))
     if (write := next(writes, None)) is None:
         return
@@ -64,10 +59,10 @@ def check_skipped_barrier(
         there, barrier = waiting.code.block, waiting.code.last
         if waiting.activation is not running.activation or barrier is None:
             continue
-        if here not in _after(there) or there in _after(here):
+        if here not in _after(function, there) or there in _after(function, here):
             continue
         missed = running.mask & _awaited(waiting)
-        if missed.any() and not _follows_return(write, running.activation.frame.function, source):
+        if missed.any() and not _follows_return(write, function, source):
             what = "a barrier at which its block waits"
             advice = "Move the barrier out of the if or the loop that only some threads take."
             if collective_of(waiting).members:

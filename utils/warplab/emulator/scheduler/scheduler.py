@@ -11,6 +11,8 @@ import numpy as np
 from warplab.emulator.lanes import DTYPES, Mask, compact, first_of, uniform
 from warplab.emulator.operands import InstructionSite
 from warplab.emulator.scheduler import barrier_waits, calls, collectives
+from warplab.emulator.scheduler.barrier_waits import wait_of
+from warplab.emulator.scheduler.collectives import collective_of
 from warplab.emulator.scheduler.decode import decode_function
 from warplab.emulator.scheduler.divergent_barriers import check_skipped_barrier
 from warplab.emulator.scheduler.loop_skipping import LoopSkipper
@@ -119,7 +121,7 @@ class Scheduler:
 
     def _wake(self) -> bool:
         """With nothing ready: threads that have left may have completed a collective."""
-        for key in [collectives.collective_of(group).key for group in self.waiting.values()]:
+        for key in [collective_of(group).key for group in self.waiting.values()]:
             self._meet(key)
         if self.blocked or self.held:
             self._wake_at_barriers()
@@ -147,22 +149,17 @@ class Scheduler:
             self.stuck = barrier_waits.deadlock(
                 self.batch, self.blocked.values(), self.waiting.values()
             )
-        impatient = [
-            group for group in self.blocked.values() if barrier_waits.wait_of(group).may_give_up
-        ]
+        impatient = [group for group in self.blocked.values() if wait_of(group).may_give_up]
         if not self.polling and (not impatient or self.idle_wakes > MAX_FAILED_WAITS):
             raise self.stuck
         for group in impatient:
-            barrier_waits.wait_of(group).leave(
-                self._select(self.blocked.pop(group.position)), False
-            )
+            wait_of(group).leave(self._select(self.blocked.pop(group.position)), False)
             self._go_on(group)
 
     def _held_in_vain(self) -> ThreadGroup | None:
         late = [*self.blocked.values(), *self.polling.values()]
-        return next(
-            (g for g in self.held.values() if not barrier_waits.lacking(g, late).any()), None
-        )
+        whole = (g for g in self.held.values() if not barrier_waits.lacking(g, late).any())
+        return next(whole, None)
 
     def _gather(self, group: ThreadGroup) -> bool:
         """Hold back the warps that are not whole yet. False if none is left to run."""
@@ -177,7 +174,7 @@ class Scheduler:
 
     def _let_pass(self, group: ThreadGroup) -> None:
         """`group` is among the blocked. Once a sample skips work, nothing is worth waiting for."""
-        wait, mask = barrier_waits.wait_of(group), group.mask
+        wait, mask = wait_of(group), group.mask
         passing = mask if self.batch.run.skips_turns else mask & wait.passing(self._select(group))
         if (staying := mask & ~passing).any():
             group.mask, mask, self.has_blocked = compact(staying), compact(passing), True
@@ -316,13 +313,13 @@ class Scheduler:
 
     def _meet(self, key: object) -> None:
         """Release the threads at the collective `key` that have everyone they wait for."""
-        groups = [g for g in self.waiting.values() if collectives.collective_of(g).key == key]
+        groups = [g for g in self.waiting.values() if collective_of(g).key == key]
         if not groups:
             return
         met, members = collectives.who_has_met(self.batch, groups)
         if not met.any():
             return
-        exchange = collectives.collective_of(groups[0]).exchange
+        exchange = collective_of(groups[0]).exchange
         results = exchange(self.batch, met, members, collectives.inputs_of(groups))
         for group in groups:
             staying = group.mask & ~met
@@ -335,8 +332,6 @@ class Scheduler:
                 continue
             if results:
                 frame = self._select(leaving)
-                for write, result in zip(
-                    collectives.collective_of(group).outputs, results, strict=False
-                ):
+                for write, result in zip(collective_of(group).outputs, results, strict=False):
                     write(frame, *result)
             self._go_on(leaving)

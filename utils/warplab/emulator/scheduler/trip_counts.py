@@ -15,7 +15,7 @@ from warplab.emulator.registry import Step
 from warplab.emulator.scheduler.decode import DecodedBlock, decode_function
 from warplab.emulator.state.frames import Frame
 from warplab.ptx.effects import HAVE_HIDDEN_INPUTS, read_by, written_by
-from warplab.ptx.flow import Block
+from warplab.ptx.flow import Block, closure
 from warplab.ptx.program import Function, Instruction
 
 _LONGEST_GUESS = 1 << 16
@@ -37,15 +37,12 @@ class Loop:
 @lru_cache(maxsize=1024)
 def predictable_loop(function: Function, head: int) -> Loop | None:
     codes = [code for code in decode_function(function) if head in code.block.loops]
-    blocks, needed, cost = [code.block for code in codes], set[str](), 0
+    blocks, cost = [code.block for code in codes], 0
     leaving = [block for block in blocks if any(s not in blocks for s in block.successors)]
     if any(b.guard is None for b in leaving) or any(_calls(code) for code in codes):
         return None
-    needed.update(block.guard.name for block in leaving if block.guard)
-    body, size = [i for block in blocks for i in block.instructions], -1
-    while size != len(needed):
-        size = len(needed)
-        needed.update(n for i in body[::-1] if needed & {*written_by(i)} for n in read_by(i))
+    links = [(written_by(i), read_by(i)) for block in blocks for i in block.instructions]
+    needed = closure((block.guard.name for block in leaving if block.guard), links[::-1])
     if not needed <= function.registers.keys():
         return None
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from warplab.emulator.analysis.dependence import branch_inputs, feeding
+from warplab.emulator.analysis.dependence import branch_inputs, feeding, repeated
 from warplab.emulator.lanes import Lanes, Mask, as_bits, first_of, lane_value
 from warplab.emulator.scheduler.thread_groups import Activation, ThreadGroup
 from warplab.emulator.scheduler.trip_counts import Loop, outlasts, predictable_loop
@@ -17,7 +17,6 @@ from warplab.emulator.state.frames import BlockBatch
 from warplab.emulator.time_limit import MORE_TIME, OutOfTime, current_limit
 from warplab.errors import HangError, TimeLimitError
 from warplab.ptx.effects import MEMORY_WRITES, read_by, written_by
-from warplab.ptx.flow import basic_blocks
 from warplab.ptx.program import Address, Function, Instruction, Name
 
 # Rough rates, fixed so that samples, batches and estimates are the same on every machine.
@@ -34,24 +33,17 @@ PROGRESS_EVERY_SECONDS = 0.25
 @lru_cache(maxsize=256)
 def _loop_inputs(function: Function) -> tuple[frozenset[str], bool]:
     """The registers that decide a function's branches, and whether memory feeds them."""
-    controlling, parameters = branch_inputs(function), _parameters(function)
+    parameters = [Address(Name(parameter.name), 0) for parameter in function.parameters]
     # The carry flag links instructions that share no register.
     carried = (name for i in function.body if "cc" in i.modifiers for name in read_by(i))
-    controlling |= feeding(function, carried)
-    sources = (
-        o for i in function.body if controlling.intersection(written_by(i)) for o in i.addresses
-    )
-    reads_memory = any(address not in parameters for address in sources)
+    controlling = branch_inputs(function) | feeding(function, carried)
+    feeders = (i for i in function.body if controlling.intersection(written_by(i)))
+    reads_memory = any(address not in parameters for i in feeders for address in i.addresses)
     if function.is_kernel and not reads_memory:
         return controlling, False
     # A write that changes nothing yet may do so later, and then end the loop that reads it.
-    repeated = (b for b in basic_blocks(function) if b.loops or not function.is_kernel)
-    writes = (i for b in repeated for i in b.instructions if i.opcode in MEMORY_WRITES)
+    writes = (i for i in repeated(function) if i.opcode in MEMORY_WRITES)
     return controlling | feeding(function, (name for i in writes for name in read_by(i))), True
-
-
-def _parameters(function: Function) -> list[Address]:
-    return [Address(Name(parameter.name), 0) for parameter in function.parameters]
 
 
 @dataclass
@@ -98,7 +90,8 @@ class Watchdog:
         self.endless_wait: HangError | None = None
         """Kept, and not raised, where another batch may still end the wait."""
         self.instructions = self.turns = 0
-        self.seconds_per_instruction = each = seconds_per_instruction(math.prod(batch.shape))
+        each = SECONDS_PER_INSTRUCTION + SECONDS_PER_THREAD_INSTRUCTION * math.prod(batch.shape)
+        self.seconds_per_instruction = each
         self.max_instructions = batch.run.max_seconds / each
         self.first_estimate = min(ESTIMATE_AFTER_SECONDS / each, self.max_instructions / 8)
         self.next_progress = self.progress_every = PROGRESS_EVERY_SECONDS / each
@@ -228,14 +221,8 @@ class Watchdog:
     def _describe(
         self, group: ThreadGroup, problem: str, advice: str, start: int | None = None
     ) -> str:
-        batch, where = self.batch, _loop_test(group, start)
-        return (
-            f"{batch.thread_name(first_of(group.mask))} {problem}\n  {batch.quote(where)}\n{advice}"
-        )
-
-
-def seconds_per_instruction(threads: int) -> float:
-    return SECONDS_PER_INSTRUCTION + SECONDS_PER_THREAD_INSTRUCTION * threads
+        who, where = self.batch.thread_name(first_of(group.mask)), _loop_test(group, start)
+        return f"{who} {problem}\n  {self.batch.quote(where)}\n{advice}"
 
 
 def _digest(value: Lanes, mask: Mask) -> int:

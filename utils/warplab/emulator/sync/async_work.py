@@ -71,15 +71,8 @@ def peek(frame: Frame, pieces: Pieces) -> Bytes:
     return _bytes_at(frame.batch, pieces, pieces.region.data)
 
 
-def read(
-    frame: Frame, instruction: Instruction, pieces: Pieces, until: Until
-) -> tuple[Bytes, Bytes | None]:
-    """The bytes as `peek` gives them, and their marks if any is unset."""
-    note_read(frame, instruction, pieces, until)
-    return peek(frame, pieces), marks_of(frame, instruction, pieces)
-
-
 def marks_of(frame: Frame, instruction: Instruction, pieces: Pieces) -> Bytes | None:
+    """Those of the bytes that `peek` gives, if any is unset."""
     batch, region = frame.batch, pieces.region
     if not watches_unset(batch, region) or (stored := region.unset_marks(pieces.offsets)) is None:
         return None
@@ -107,8 +100,7 @@ def write(
     pieces: Pieces,
     until: Until,
     data: Bytes,
-    marks: Bytes | None = None,
-    is_atomic: bool = False,
+    marks: Bytes | None,
 ) -> None:
     batch, region, unit = frame.batch, pieces.region, min(pieces.size, 8)
     if _needs_no_data(batch):
@@ -127,7 +119,7 @@ def write(
     else:
         offsets = pieces.units(1)
         store_marks(batch, region, offsets, offsets >= 0, marks.reshape(len(marks), -1), 1)
-    _note(batch, instruction, pieces, until, Use.ATOMIC_WRITE if is_atomic else Use.WRITE, data)
+    _note(batch, instruction, pieces, until, Use.WRITE, data)
 
 
 def _note(

@@ -1,6 +1,7 @@
 """mbarriers: a phase completes once all its arrivals and all its bytes have come."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -68,19 +69,15 @@ def _next_channel(batch: BlockBatch, instruction: Instruction) -> int:
 
 
 def _refuse(
-    batch: BlockBatch,
-    instruction: Instruction,
-    barrier: Mbarrier,
+    where: tuple[BlockBatch, Instruction, Mbarrier],
     guilty: Mask,
     message: Callable[[str, Callable[[Any], Any]], tuple[str, str]],
     kind: type[KernelError] = BarrierError,
 ) -> None:
     """`message` makes a problem and advice from the barrier's name and a reader of values."""
     if guilty.any():
-        lane = first_of(guilty)
-        problem, advice = message(
-            batch.run.mbarrier_name(barrier), lambda values: lane_value(values, lane)
-        )
+        (batch, instruction, barrier), lane = where, first_of(guilty)
+        problem, advice = message(batch.run.mbarrier_name(barrier), partial(lane_value, lane=lane))
         raise kind(f"{batch.thread_name(lane)} {problem}\n  {batch.quote(instruction)}\n{advice}")
 
 
@@ -90,7 +87,7 @@ def _require_ready(
     where, synchronise = (batch, instruction, barrier), batch.run.launch.source.barrier
     advice = f"One thread must run mbarrier.init, and a {synchronise} must follow before any use."
     _refuse(
-        *where,
+        where,
         mask & ~barrier.is_valid,
         lambda name, _: (f"uses {name}, which is not initialised", advice),
     )
@@ -100,7 +97,7 @@ def _require_ready(
     if (is_lost := stored != _SIGNATURE).any():
         overlap = "Nothing else may write its 8 bytes. Does a tile overlap it?"
         _refuse(
-            *where, mask & is_lost, lambda name, _: (f"uses {name}, which is overwritten", overlap)
+            where, mask & is_lost, lambda name, _: (f"uses {name}, which is overwritten", overlap)
         )
     known = clocks.table[clocks.views, barrier.initialiser]
     is_early = (known < barrier.init_time) & (np.arange(batch.threads) != barrier.initialiser)
@@ -111,7 +108,7 @@ def _require_ready(
         problem = f"may use {name} before {other} has initialised it"
         return problem, f"  {line}\nIs a {synchronise} missing after mbarrier.init?"
 
-    _refuse(*where, mask & is_early, too_early, RaceError)
+    _refuse(where, mask & is_early, too_early, RaceError)
 
 
 def _tick(batch: BlockBatch, instruction: Instruction) -> int:
@@ -135,9 +132,7 @@ def initialise(frame: Frame, instruction: Instruction, named: Named, count: Lane
     batch = frame.batch
     for barrier, mask in named:
         _refuse(
-            batch,
-            instruction,
-            barrier,
+            (batch, instruction, barrier),
             mask & ((count < 1) | (count > MAX_COUNT)),
             lambda name, of: (
                 f"initialises {name} with a count of {of(count):,}",
@@ -165,9 +160,7 @@ def expect_bytes(frame: Frame, instruction: Instruction, named: Named, count: La
     for barrier, mask in named:
         barrier.bytes_expected = barrier.bytes_expected + _total(mask, count)
         _refuse(
-            frame.batch,
-            instruction,
-            barrier,
+            (frame.batch, instruction, barrier),
             mask & (barrier.bytes_expected - barrier.bytes_arrived > MAX_COUNT),
             lambda name, _: (f"makes {name} expect over {MAX_COUNT:,} bytes", _BYTES_ADVICE),
         )
@@ -180,9 +173,7 @@ def complete_bytes(
     """`count` is what each of the threads brings."""
     for barrier, mask in named:
         _refuse(
-            frame.batch,
-            instruction,
-            barrier,
+            (frame.batch, instruction, barrier),
             mask & barrier.is_unseen,
             lambda name, of, barrier=barrier: (  # type: ignore[misc]
                 f"sends {of(np.atleast_2d(count)):,} more bytes to {name}, whose phase"
@@ -224,7 +215,7 @@ def _require_room(
         " that runs an arrive counts."
     )
     _refuse(
-        *where,
+        where,
         mask & barrier.is_unseen,
         lambda name, of: (
             f"arrives at {name} in phase {of(barrier.phase)}, before any thread has waited for"
@@ -234,7 +225,7 @@ def _require_room(
         ),
     )
     _refuse(
-        *where,
+        where,
         mask & (total > barrier.pending),
         lambda name, of: (
             f"and those with it make {counted(of(total), 'arrival')} at {name}, but phase"
@@ -244,7 +235,7 @@ def _require_room(
     )
     if "noComplete" in instruction.modifiers:
         _refuse(
-            *where,
+            where,
             mask & (total == barrier.pending) & (barrier.bytes_expected == barrier.bytes_arrived),
             lambda name, of: (
                 f"completes phase {of(barrier.phase)} of {name} with an arrive that is .noComplete",
@@ -268,9 +259,7 @@ def _advance(batch: BlockBatch, instruction: Instruction, barrier: Mbarrier, mas
     if not (has_everyone := _blocks(mask) & (barrier.pending == 0)).any():
         return
     _refuse(
-        batch,
-        instruction,
-        barrier,
+        (batch, instruction, barrier),
         mask & has_everyone & (barrier.bytes_arrived > barrier.bytes_expected),
         lambda name, of: (
             f"finds that {of(barrier.bytes_arrived):,} bytes come to {name}, but phase"

@@ -76,10 +76,8 @@ def _integer(value: int, bits: int, letter: str, flags: str, precision: int) -> 
 def _real(value: float, letter: str, flags: str, precision: int) -> tuple[str, str]:
     prefix, size = _sign(math.copysign(1, value) < 0, flags), abs(value)
     if letter not in "aA":
-        return prefix, f"%{'#' * ('#' in flags)}.*{letter}" % (
-            6 if precision < 0 else precision,
-            size,
-        )
+        digits = 6 if precision < 0 else precision
+        return prefix, f"%{'#' * ('#' in flags)}.*{letter}" % (digits, size)
     text = _hexadecimal(size, precision) if math.isfinite(size) else str(size)
     prefix += "0x" * math.isfinite(size)
     return (prefix.upper(), text.upper()) if letter == "A" else (prefix, text)

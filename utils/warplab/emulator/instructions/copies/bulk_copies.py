@@ -140,7 +140,9 @@ def _copy_step(
                 if frame.batch.counter and (sectors := boxes.sectors_of(far.offsets)).size:
                     observe(frame.batch, access, far.region, sectors)
                 source, destination = (near, far) if is_store else (far, near)
-                data, marks = async_work.read(frame, instruction, source, until)
+                async_work.note_read(frame, instruction, source, until)
+                data = async_work.peek(frame, source)
+                marks = async_work.marks_of(frame, instruction, source)
                 if not is_store and (outside := far.offsets < 0).any():
                     data = data * ~outside[..., None]
                     marks = None if marks is None else marks * ~outside[..., None]

@@ -66,11 +66,9 @@ class Rows:
         gives = np.arange(frame.batch.threads) % WARP_SIZE < SIDE * self.count
         givers = replace(frame, mask=frame.mask & gives)
         if self.unused_lanes:
-            for access, lanes in (
-                (self.access, givers.mask),
-                (self.unused_lanes, frame.mask & ~gives),
-            ):
-                locate(frame.batch, access, self.base(frame), self.displacement, lanes)
+            where = self.base(frame), self.displacement
+            locate(frame.batch, self.access, *where, givers.mask)
+            locate(frame.batch, self.unused_lanes, *where, frame.mask & ~gives)
         return givers
 
     def to_registers(self, frame: Frame, rows: Lanes) -> Lanes:

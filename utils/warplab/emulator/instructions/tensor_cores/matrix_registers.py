@@ -28,11 +28,10 @@ def require_whole_warps(frame: Frame, instruction: Instruction) -> None:
     if (partial := any_lane(frame.mask) & any_lane(~frame.mask)).any():
         block, warp = first_of(partial)
         lane = block, warp * WARP_SIZE + int(warps[block, warp].argmin())
-        absentee = (
-            f"{frame.batch.thread_name(lane)} does not make this call with the rest of its warp"
-        )
-        if lane[1] >= frame.batch.run.launch.threads:
-            absentee = f"a block of {frame.batch.run.launch.threads} threads ends in part of a warp"
+        who, threads = frame.batch.thread_name(lane), frame.batch.run.launch.threads
+        absentee = f"{who} does not make this call with the rest of its warp"
+        if lane[1] >= threads:
+            absentee = f"a block of {threads} threads ends in part of a warp"
         raise BarrierError(
             f"{absentee}\n  {frame.batch.quote(instruction)}\n"
             "All 32 lanes of a warp work on one fragment together. A guard must treat them alike."
@@ -104,11 +103,7 @@ def float_table(type_: str) -> Lanes:
     """The value of every bit pattern. Looking one up is faster than NumPy's conversion."""
     bits = BITS[type_]
     if bits == 4:
-        return (
-            np.roll(np.arange(-8, 8), 8).astype("f4")
-            if type_ == "s4"
-            else np.arange(16, dtype="f4")
-        )
+        return (np.roll(np.arange(-8, 8), 8) if type_ == "s4" else np.arange(16)).astype("f4")
     with np.errstate(invalid="ignore"):
         patterns = np.arange(1 << bits, dtype=UNSIGNED[bits // 8])
         return patterns.view(DTYPES[type_]).astype(np.float32)

@@ -77,9 +77,8 @@ class SharedOperand:
                 "One descriptor covers the whole tile. Compute it from the number of the"
                 " warpgroup, threadIdx.x / 128, and not of the warp or the thread."
             )
-        for group, (bits, is_running) in enumerate(
-            zip(leaders.T, mask[:, ::WARPGROUP].T, strict=True)
-        ):
+        for group, bits in enumerate(leaders.T):
+            is_running = mask[:, group * WARPGROUP]
             for value in sorted(set(bits[is_running].tolist())):
                 chosen = np.broadcast_to(is_running & (bits == value), batch.blocks)
                 yield self._tile(batch, Descriptor.unpack(value), group, np.flatnonzero(chosen))
