@@ -32,17 +32,14 @@ def is_right(loop):
 
 
 def save_together(decorator, monkeypatch):
-    """One process saves its signature whole, just before the other's first file is in place."""
-    slow, quick, replace = decorator(first), decorator(first), os.replace
-
-    def overtake(source, target):
-        monkeypatch.setattr(os, "replace", replace)
-        quick(INTEGERS)
-        replace(source, target)
-
-    monkeypatch.setattr(os, "replace", overtake)
-    slow(FLOATS)
-    assert quick.signatures
+    """Both find the cache empty. One puts its files in place just before the other's last."""
+    slow, quick = [], []
+    for renames, values in ((slow, FLOATS), (quick, INTEGERS)):
+        with monkeypatch.context() as patched:
+            patched.setattr(os, "replace", lambda *paths, renames=renames: renames.append(paths))
+            decorator(first)(values)
+    for paths in [*slow[:-1], *quick, slow[-1]]:
+        os.replace(*paths)
 
 
 def test_two_processes_that_save_together_keep_both_signatures(monkeypatch):
@@ -52,11 +49,9 @@ def test_two_processes_that_save_together_keep_both_signatures(monkeypatch):
     assert (len(later.stats.cache_hits), len(later.stats.cache_misses)) == (2, 0)
 
 
-def test_what_numbas_own_cache_has_mixed_up_is_not_used(folder):
-    assert is_right(njit(cache=True)(first))
-    one, other = sorted(folder.rglob("*.nbc"))
-    one.write_bytes(other.read_bytes())
-    assert njit(cache=True)(first)(FLOATS) == INTEGERS[0]
+def test_what_numbas_own_cache_has_mixed_up_is_not_used(monkeypatch):
+    save_together(njit(cache=True), monkeypatch)
+    assert njit(cache=True)(first)(INTEGERS) == FLOATS[0]
     assert is_right(cached_njit()(first))
 
 
