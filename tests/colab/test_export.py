@@ -7,8 +7,8 @@ import pytest
 from support.colab_stand_in import as_colab_saves, package_in
 from warplab.cli import main
 from warplab.colab import export
-from warplab.colab.libraries import large_libraries
 from warplab.colab.links import self_contained
+from warplab.colab.notebook import large_libraries
 from warplab.course.catalogue import LARGE_LIBRARIES
 from warplab.course.ladder import RUNGS
 from warplab.course.notebooks import bundled

@@ -23,7 +23,7 @@ from warplab.course.progress import file as progress_file
 from warplab.course.progress import saving
 from warplab.course.progress.file import NAME, ProgressFile
 from warplab.course.progress.format import Achievements
-from warplab.hardware.names import table_entry
+from warplab.hardware.gpus import table_entry
 
 TIME = {"rung": "cpp", "gpu": "T4", "size": 64, "kind": "measured", "basis": "", "seconds": 2}
 VERIFIED = TIME | {"verified": True}

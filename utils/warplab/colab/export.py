@@ -5,9 +5,8 @@ from pathlib import Path
 
 from warplab.colab.first_cell import carried, fetched, first_cell
 from warplab.colab.github import Home
-from warplab.colab.libraries import large_libraries
 from warplab.colab.links import self_contained
-from warplab.colab.notebook import colab_text
+from warplab.colab.notebook import colab_text, large_libraries
 from warplab.colab.source import Source
 from warplab.course.catalogue import COURSE
 from warplab.course.notebooks.bundled import lab_sources

@@ -1,8 +1,10 @@
-"""A lab as a notebook for Colab."""
+"""A lab as a notebook for Colab, and the large libraries that only some labs install there."""
 
 import json
+import re
 from collections.abc import Sequence
 
+from warplab.course.catalogue import LARGE_LIBRARIES, labs_that_use
 from warplab.course.notebooks.ipynb import notebook_text
 from warplab.course.notebooks.source import Cell
 
@@ -14,3 +16,12 @@ def colab_text(name: str, cells: Sequence[Cell]) -> str:
     notebook = json.loads(notebook_text(name, list(cells)))
     notebook["metadata"] |= _ON_A_T4
     return json.dumps(notebook, indent=1, ensure_ascii=False) + "\n"
+
+
+def large_libraries(lab: str, own_code: str = "") -> list[str]:
+    """`own_code` is the text of a teacher's own files."""
+    return [
+        name
+        for name in LARGE_LIBRARIES
+        if lab in labs_that_use(name) or re.search(rf"(?m)^\s*(import|from) {name}\b", own_code)
+    ]

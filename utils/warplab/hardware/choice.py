@@ -4,8 +4,14 @@ import os
 from dataclasses import replace
 
 from warplab.hardware.gpu_file import read_gpu_file
-from warplab.hardware.gpus import BY_PLAIN_NAME, FIGURES, GPU, plain_name
-from warplab.hardware.names import distinct_name, table_entry
+from warplab.hardware.gpus import (
+    BY_PLAIN_NAME,
+    FIGURES,
+    GPU,
+    distinct_name,
+    plain_name,
+    table_entry,
+)
 
 GPUChoice = str | os.PathLike[str] | GPU
 

@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from warplab.decoding import decoded
-from warplab.hardware.gpus import ARCHITECTURES, FIGURES, GPU, Capability, Figure
-from warplab.hardware.names import table_entry
+from warplab.hardware.gpus import ARCHITECTURES, FIGURES, GPU, Capability, Figure, table_entry
 from warplab.hardware.relatives import complete
 
 FORMAT = 1

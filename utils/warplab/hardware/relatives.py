@@ -12,9 +12,9 @@ from warplab.hardware.gpus import (
     Capability,
     Figure,
     assemble,
+    distinct_name,
     plain_name,
 )
-from warplab.hardware.names import distinct_name
 
 _DATA_CENTRE_CHIPS = ((7, 0), (8, 0), (9, 0), (10, 0), (10, 3))
 _GEFORCE = re.compile(r"GEFORCE|(?<![\dA])[2-9]0[5-9]0(?!\d)", re.IGNORECASE)

@@ -13,7 +13,7 @@ from warplab.classroom.gradescope import scripts
 from warplab.classroom.gradescope.results import unfinished
 from warplab.classroom.grading.reference_submission import reference_submission
 from warplab.classroom.records_json import as_json
-from warplab.colab.libraries import large_libraries
+from warplab.colab.notebook import large_libraries
 from warplab.colab.wheel import files_without_answers, make_wheel, zipped
 from warplab.course.catalogue import LARGE_LIBRARIES
 

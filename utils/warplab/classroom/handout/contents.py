@@ -12,8 +12,7 @@ from warplab.classroom.handout.redaction import rungs_used_by
 from warplab.classroom.sealing import FOLDER, require_sealable, sealed_checks, sealed_modules
 from warplab.classroom.settings.labs import source_of
 from warplab.colab.first_cell import carried, first_cell
-from warplab.colab.libraries import large_libraries
-from warplab.colab.notebook import colab_text
+from warplab.colab.notebook import colab_text, large_libraries
 from warplab.colab.wheel import ANSWERS, files_without_answers, make_wheel
 from warplab.course.catalogue import COURSE
 from warplab.course.checking.hints import LEFT_OUT, STEPS

@@ -17,7 +17,7 @@ from warplab.classroom.variants import RUNG_VARIANTS, variant_key
 from warplab.course.catalogue import COURSE
 from warplab.hardware import DEFAULT_GPU
 from warplab.hardware.choice import is_path
-from warplab.hardware.names import table_entry
+from warplab.hardware.gpus import table_entry
 
 FORMAT_VERSION = 1
 FILE_NAME = "assignment.toml"

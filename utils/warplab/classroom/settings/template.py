@@ -13,8 +13,8 @@ from warplab.classroom.settings.labs import AssignedLab, source_of
 from warplab.classroom.settings.reading import FORMAT_VERSION
 from warplab.classroom.variants import RUNG_VARIANTS
 from warplab.hardware import DEFAULT_GPU
+from warplab.hardware.gpus import table_entry
 from warplab.hardware.instructions import gpu_with, has_instruction
-from warplab.hardware.names import table_entry
 from warplab.wording import plural
 
 _LIMITS = {

@@ -7,7 +7,6 @@ import numpy as np
 from warplab.emulator.counters.coalescing import BANKS, lanes_per_phase
 from warplab.hardware import WARP_SIZE
 from warplab.model.counters import Request
-from warplab.runtime.device.emulation import LaunchProfile
 from warplab.runtime.timing.profiling import Profile
 from warplab.views.drawing.canvas import Canvas, Picture
 from warplab.views.drawing.colours import BLUE, GREY, PAPER, RED, RULE
@@ -32,32 +31,7 @@ def bank_picture(
     To choose another access, give the name of an `array`, the number of a source `line`, or a
         `launch`: a position in `profile.launches` or a kernel's name.
     """
-    return _draw(*costliest(profile, "shared", array, line, launch))
-
-
-def _phases(request: Request) -> dict[range, list[Wavefront]]:
-    example = request.example
-    offsets = np.array(example.offsets)
-    addresses = np.where(offsets < 0, -1, example.base + offsets & -request.width)
-    may_pair = request.kind == "load" and not example.is_matrix
-    size = lanes_per_phase(addresses, request.width, may_pair)
-    phases = {}
-    for lanes in (range(first, first + size) for first in range(0, WARP_SIZE, size)):
-        lanes_at: dict[int, list[int]] = defaultdict(list)
-        for lane in lanes:
-            if addresses[lane] >= 0:
-                lanes_at[int(addresses[lane]) // 4].append(lane)
-        wavefronts: list[Wavefront] = []
-        for word, sharing in lanes_at.items():
-            if all(word % BANKS in wavefront for wavefront in wavefronts):
-                wavefronts.append({})
-            next(w for w in wavefronts if word % BANKS not in w)[word % BANKS] = sharing
-        if wavefronts:
-            phases[lanes] = wavefronts
-    return phases
-
-
-def _draw(request: Request, launch: LaunchProfile) -> Picture:
+    request, chosen = costliest(profile, "shared", array, line, launch)
     phases, words = _phases(request), max(1, request.width // 4)
     count = sum(map(len, phases.values()))
     cost = (
@@ -65,7 +39,7 @@ def _draw(request: Request, launch: LaunchProfile) -> Picture:
         f" {f'where {len(phases)} would do' if count > len(phases) else 'with no conflict'}"
     )
     canvas = Canvas()
-    title, top = start_picture(canvas, request, launch, cost)
+    title, top = start_picture(canvas, request, chosen, cost)
     canvas.text(LEFT - 8, top - 12, "bank", 11, GREY, "end")
     for bank in range(BANKS):
         canvas.text(LEFT + (bank + 0.5) * BANK_WIDTH, top - 12, bank, 11, GREY, "middle")
@@ -90,4 +64,26 @@ def _draw(request: Request, launch: LaunchProfile) -> Picture:
     legend = [(BLUE, "lanes in a phase's first wavefront"), (RED, "in an extra one: a conflict")]
     canvas.legend(LEFT, y + 10, legend)
     text_rows.append("A row for each wavefront, a column for each bank.   # in use   . idle")
-    return canvas.finish(y + 34, title, "\n".join(text_rows), average_note(request, launch, count))
+    return canvas.finish(y + 34, title, "\n".join(text_rows), average_note(request, chosen, count))
+
+
+def _phases(request: Request) -> dict[range, list[Wavefront]]:
+    example = request.example
+    offsets = np.array(example.offsets)
+    addresses = np.where(offsets < 0, -1, example.base + offsets & -request.width)
+    may_pair = request.kind == "load" and not example.is_matrix
+    size = lanes_per_phase(addresses, request.width, may_pair)
+    phases = {}
+    for lanes in (range(first, first + size) for first in range(0, WARP_SIZE, size)):
+        lanes_at: dict[int, list[int]] = defaultdict(list)
+        for lane in lanes:
+            if addresses[lane] >= 0:
+                lanes_at[int(addresses[lane]) // 4].append(lane)
+        wavefronts: list[Wavefront] = []
+        for word, sharing in lanes_at.items():
+            if all(word % BANKS in wavefront for wavefront in wavefronts):
+                wavefronts.append({})
+            next(w for w in wavefronts if word % BANKS not in w)[word % BANKS] = sharing
+        if wavefronts:
+            phases[lanes] = wavefronts
+    return phases

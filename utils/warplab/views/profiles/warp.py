@@ -4,8 +4,6 @@ from collections import defaultdict
 
 from warplab.emulator.counters.coalescing import SECTOR_BYTES
 from warplab.emulator.counters.counts import WarpRequest
-from warplab.model.counters import Request
-from warplab.runtime.device.emulation import LaunchProfile
 from warplab.runtime.timing.profiling import Profile
 from warplab.views.drawing.canvas import Canvas, Picture
 from warplab.views.drawing.colours import BLUE, GREY, PALE_ORANGE, PAPER, RULE
@@ -34,14 +32,7 @@ def warp_picture(
     To choose another access, give the name of an `array`, the number of a source `line`, or a
         `launch`: a position in `profile.launches` or a kernel's name.
     """
-    return _draw(*costliest(profile, "global", array, line, launch))
-
-
-def _x(byte: int) -> float:
-    return LEFT + byte * BYTE_WIDTH + byte // SECTOR_BYTES * SECTOR_GAP
-
-
-def _draw(request: Request, launch: LaunchProfile) -> Picture:
+    request, chosen = costliest(profile, "global", array, line, launch)
     example = request.example
     lanes_at: dict[int, list[int]] = defaultdict(list)
     for lane, offset in enumerate(example.offsets):
@@ -53,7 +44,7 @@ def _draw(request: Request, launch: LaunchProfile) -> Picture:
 
     canvas = Canvas()
     cost = f"{counted(len(sectors), 'sector')}, {moved} bytes moved for {wanted} wanted"
-    title, top = start_picture(canvas, request, launch, cost)
+    title, top = start_picture(canvas, request, chosen, cost)
     for byte in range(0, LINE_BYTES, SECTOR_BYTES):
         canvas.text(_x(byte), top - 12, f"+{byte} bytes", 11, GREY)
 
@@ -75,8 +66,12 @@ def _draw(request: Request, launch: LaunchProfile) -> Picture:
     ]
     canvas.legend(LEFT, bottom, legend)
     text_rows.append(f"# wanted   - {legend[1][1]}   . not moved")
-    notes = average_note(request, launch, len(sectors))
+    notes = average_note(request, chosen, len(sectors))
     return canvas.finish(bottom + 24, title, "\n".join(text_rows), notes)
+
+
+def _x(byte: int) -> float:
+    return LEFT + byte * BYTE_WIDTH + byte // SECTOR_BYTES * SECTOR_GAP
 
 
 def _draw_line(
