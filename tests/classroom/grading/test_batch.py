@@ -50,6 +50,14 @@ def grade(out, submissions=CLASS, assignment=LAB, **options):
         return opened.grade(jobs=1, **options), list(opened)
 
 
+def test_a_machine_error_is_graded_again(ran, tmp_path, monkeypatch):
+    with monkeypatch.context() as full:
+        full.setattr(executors, "grade_one", lambda work, *_: Result(work, "machine error"))
+        grade(tmp_path)
+    fresh, results = grade(tmp_path)
+    assert (fresh, {result.outcome for result in results}) == (3, {"graded"})
+
+
 def test_a_rerun_grades_only_changed_code(ran, tmp_path):
     grade(tmp_path)
     explained = submission(1, explanations={"why": "New words."})

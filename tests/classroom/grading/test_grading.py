@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from warplab.classroom.grading.executors import Job, run_on_cluster
 from warplab.classroom.job import GraderError, grade_one
 from warplab.classroom.records import Limits, Notebook, Submission
 from warplab.classroom.reports.grades import Grade
+from warplab.classroom.reports.writing import write_reports
 from warplab.classroom.sandbox.bubblewrap import find_isolation
 from warplab.classroom.sandbox.scratch import Ending, Sandbox
 from warplab.classroom.student_assignment import StudentAssignment
@@ -180,16 +182,16 @@ def test_a_full_disk_in_scoring_gives_no_mark_and_is_left_to_the_teacher(monkeyp
     assert Grade(whole_labs(["07"]), result, "").is_left_to_teacher
 
 
-def test_a_machine_error_stays_out_of_the_gradebook_and_is_graded_again(tmp_path, capsys):
+def test_a_machine_error_passes_from_the_processes_to_the_teacher(tmp_path):
     full = "def full(stride):\n    raise wl.MachineError('No space left on device.')"
-    check = 'wl.check("coalescing.sectors", full)'
-    write_notebook(work := tmp_path / "student-01.ipynb", "import warplab as wl", full, check)
-    for _ in range(2):
-        main(["grade", str(work), "--lab", "07", "--out", str(tmp_path / "out"), "--trusted"])
-        said = capsys.readouterr().out
-        assert "1 run now" in said and "left to you and out of the gradebook" in said
-    row = rows_in(tmp_path / "out")["student-01"]
-    assert row["status"] == "machine error" and "No space left" in row["reason"]
+    work = handed_in("import warplab as wl", full, 'wl.check("coalescing.sectors", full)')
+    result = grade_one(
+        work, replace(ASSIGNED, exercises=ASSIGNED.exercises[:1]), Limits(), trusted=True
+    )
+    assert (result.outcome, result.marks) == ("machine error", {})
+    assert "No space left" in result.reason
+    (notice,) = write_reports(tmp_path, whole_labs(["07"]), [result]).notices
+    assert "left to you and out of the gradebook: student-01" in notice
 
 
 def test_a_broken_installation_is_not_blamed_on_the_student(monkeypatch):
