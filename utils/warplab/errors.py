@@ -45,6 +45,14 @@ class TimeLimitError(HangError):
     """The emulator ran out of time, or soon would have. The kernel may well end on a GPU."""
 
 
+class DeviceAssertError(KernelError):
+    """An `assert` in a C++ kernel failed."""
+
+
+class HostError(KernelError):
+    """A C++ program's host code misuses memory or the CUDA runtime."""
+
+
 class UnsupportedError(KernelError):
     """The emulator lacks something that the kernel or its host code needs."""
 

@@ -150,6 +150,10 @@ def _fault(
     verb, line = VERBS[access.kind], batch.quote(access.instruction)
     if region is None or not _reaches(access, region):
         lane = first_of(mask)
+        if not region and (known := batch.run.memory.explain_stray(lane_value(address, lane))):
+            return OutOfBoundsError(
+                f"{batch.thread_name(lane)} {verb} {known[0]}\n  {line}\n{known[1]}"
+            )
         where = "through a null pointer" if window_of(lane_value(address, lane)) == 0 else ""
         where = where or (f"{region.space} memory, which it cannot" if region else "")
         return OutOfBoundsError(

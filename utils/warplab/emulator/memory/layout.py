@@ -17,7 +17,7 @@ from warplab.emulator.memory.regions import (
 )
 from warplab.emulator.memory.view_bounds import ArraySlices
 from warplab.errors import LaunchError, UnsupportedError
-from warplab.ptx.program import Function, Literal, Name, Variable
+from warplab.ptx.program import Function, Literal, Module, Variable
 from warplab.ptx.source import ArrayLabel
 
 MAX_CALL_DEPTH = 250
@@ -34,6 +34,30 @@ def _pack(variables: Iterable[Variable]) -> tuple[dict[str, int], int]:
         offsets[variable.name] = -(-end // variable.align) * variable.align
         end = offsets[variable.name] + variable.size
     return offsets, end
+
+
+def module_variables(
+    module: Module, memory: DeviceMemory, variables: Iterable[Variable] | None = None
+) -> dict[str, Region]:
+    """The global and constant ones. They are placed once, and keep their contents from then on."""
+    placed = memory.module_variables.setdefault(module, {})
+    declared = module.variables.values() if variables is None else variables
+    new = [v for v in declared if v.space in ("global", "const") and v.name not in placed]
+    if not new:
+        return placed
+    placed |= {v.name: memory.allocate(v.size, v.space) for v in new}
+    addresses = {name: number for number, name in enumerate(module.functions, start=1)}
+    addresses |= {name: region.base for name, region in placed.items()}
+    for variable in new:
+        region = placed[variable.name]
+        region.blank = False
+        if variable.initial:
+            values = region.data.view(DTYPES[variable.type])[0]
+            for position, value in enumerate(variable.initial):
+                if not isinstance(value, Literal):
+                    value = Literal(addresses.get(value.name, 0) + value.offset >> value.shift)
+                values[position] = from_literal(value, values.dtype)[0, 0]
+    return placed
 
 
 class Layout:
@@ -98,27 +122,12 @@ class Layout:
             self.labels[GENERIC_BASE["shared"] + address] = label
 
     def _place_module_variables(self, memory: DeviceMemory) -> None:
-        """These keep their contents from one launch to the next."""
-        placed = memory.module_variables.setdefault(self.launch.module, {})
         variables = self._declared("global", "const")
-        new = [variable for variable in variables if variable.name not in placed]
-        placed |= {v.name: memory.allocate(v.size, v.space) for v in new}
+        placed = module_variables(self.launch.module, memory, variables)
         for variable in variables:
             self._addresses[variable.name] = placed[variable.name].base
             self.labels[placed[variable.name].base] = self._label(variable)
         self.constant_bases = [placed[v.name].base for v in variables if v.space == "const"]
-        for variable in new:
-            region = placed[variable.name]
-            region.blank = False
-            if variable.initial:
-                values = region.data.view(DTYPES[variable.type])[0]
-                for position, value in enumerate(variable.initial):
-                    values[position] = from_literal(self._constant(value), values.dtype)[0, 0]
-
-    def _constant(self, value: Name | Literal) -> Literal:
-        if isinstance(value, Literal):
-            return value
-        return Literal(self._addresses.get(value.name, 0) + value.offset >> value.shift)
 
     @staticmethod
     def _frame(function: Function) -> list[tuple[dict[str, int], int]]:

@@ -6,7 +6,7 @@ array on a GPU lands here in the empty space around its own, and so is caught an
 
 import itertools
 import mmap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -33,7 +33,10 @@ SPARSE_BYTES = 1 << 27
 """From this size on, an array takes memory only for the 4 KB pages that are written."""
 
 # Shared by all memories, so that an array from another one is never mistaken for a new array.
-_next_window = itertools.count(4)
+# They keep clear of this process's own addresses, which start above these and end below 2^48.
+_next_window = itertools.chain(range(4, 256), itertools.count((1 << 49) // WINDOW))
+HOST_WINDOWS = range(256, 1280)
+"""Left for memory that is mapped into the process too, for a C++ program's host code."""
 
 
 def window_of(address: Any) -> Any:
@@ -151,6 +154,8 @@ class DeviceMemory:
         """What kernels have from malloc."""
         self.footprint: Footprint | None = None
         """While one is set, kernels note their accesses in it."""
+        self.explain_stray: Callable[[int], tuple[str, str] | None] = lambda address: None
+        """For an address in no array: what it is and some advice, if the host's side knows."""
         self._snapshots: list[dict[Region, _Snapshot]] = []
 
     def allocate(self, size: int, space: str = "global", base: int | None = None) -> Region:

@@ -11,7 +11,7 @@ from warplab.emulator.state.frames import BlockBatch, Frame
 from warplab.emulator.state.uninitialized import require_set
 from warplab.emulator.system_calls.heap import free, malloc
 from warplab.emulator.system_calls.printf import format_c
-from warplab.errors import KernelError, OutOfBoundsError
+from warplab.errors import DeviceAssertError, OutOfBoundsError
 from warplab.ptx.program import Instruction
 
 MAX_PRINTED = 4096
@@ -96,7 +96,9 @@ def _printf(frame: Frame, call: Instruction, arguments: list[str], results: list
 def _assert_failed(frame: Frame, call: Instruction, arguments: list[str], _: list[str]) -> None:
     batch, lane = frame.batch, first_of(frame.mask)
     condition = _string(batch, lane, _pointer(frame, lane, arguments[0]))
-    raise KernelError(f"{batch.thread_name(lane)} fails assert({condition})\n  {batch.quote(call)}")
+    raise DeviceAssertError(
+        f"{batch.thread_name(lane)} fails assert({condition})\n  {batch.quote(call)}"
+    )
 
 
 SYSTEM_CALLS: dict[str, Callable[[Frame, Instruction, list[str], list[str]], None]] = {

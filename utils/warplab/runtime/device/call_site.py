@@ -5,6 +5,7 @@ import linecache
 import os
 import sys
 from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from traceback import walk_stack
 from types import FrameType
@@ -20,6 +21,8 @@ _ON_THE_WAY = (
     str(Path(numba.cuda.__file__).parent),
     contextlib.__file__,
 )
+cpp_caller: ContextVar[object] = ContextVar("cpp_caller", default=None)
+"""Set while C++ host code calls the runtime. As a string, which is slow, it quotes the line."""
 
 
 def _is_on_the_way(frame: FrameType) -> bool:
@@ -30,6 +33,8 @@ def _is_on_the_way(frame: FrameType) -> bool:
 
 def calling_line() -> str:
     """Quoted; empty if it cannot be found."""
+    if (caller := cpp_caller.get()) and (line := str(caller)):
+        return line
     frame = next((f for f, _ in walk_stack(sys._getframe()) if not _is_on_the_way(f)), None)
     if frame and (text := linecache.getline(frame.f_code.co_filename, frame.f_lineno)):
         return quote_line(frame.f_lineno, text)

@@ -48,9 +48,11 @@ class Clock:
     ) -> int:
         """Add work that takes `share` of an engine to a stream, and give the time when it ends.
 
-        The default stream, 0, waits for all the others, and they for it.
+        The default stream, 0, waits for all the blocking ones, and they for it.
         """
-        before = self.streams.values() if stream == 0 else (self.streams[0], self.streams[stream])
+        apart = self.order.non_blocking
+        others = () if stream in apart else (0,) if stream else self.streams.keys() - apart
+        before = [self.streams[each] for each in (stream, *others)]
         start, ticks = max([self.host, *before]), round(seconds * TICKS_PER_SECOND)
         end = start + ticks
         if ticks:
@@ -62,13 +64,15 @@ class Clock:
         self.streams[stream] = end
         return end
 
-    def transfer(self, stream: int, size: int, engine: str, is_pinned: bool, gpu: GPU) -> None:
+    def transfer(
+        self, stream: int, size: int, engine: str, is_pinned: bool, gpu: GPU, waits: bool
+    ) -> None:
         """The host takes part in a copy of pageable memory, so only a pinned one can overlap."""
         rate = gpu.pcie_gbps * 1e9 * (1 if is_pinned else PAGEABLE_SHARE)
         self.copying_seconds += (seconds := COPY_SECONDS + size / rate)
         name = "up" if engine == TO_DEVICE else "down"
         end = self.queue(stream, seconds, engine, name=name)
-        if stream == 0 or not is_pinned:
+        if waits or not is_pinned:
             self.wait_until(end)
 
     def hold(self, stream: int, until: int) -> None:

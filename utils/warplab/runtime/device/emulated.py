@@ -181,12 +181,15 @@ class EmulatedDevice:
         self._transfer(2 * size, stream, SMS, 0)
 
     def _transfer(self, size: int, stream: int, engine: str, host_address: int) -> None:
+        self.time_copy(size, stream, engine, self.is_pinned(host_address), waits=stream == 0)
+
+    def time_copy(self, size: int, stream: int, engine: str, is_pinned: bool, waits: bool) -> None:
         gpu, l2 = (self.profiler.gpu, self.profiler.l2) if self.profiler else (self.gpu, self._l2)
         l2.make_room(size)
         if engine == SMS or self._is_within:
             self.clock.queue(stream, size / (gpu.dram_gbps * 1e9))
         else:
-            self.clock.transfer(stream, size, engine, self.is_pinned(host_address), gpu)
+            self.clock.transfer(stream, size, engine, is_pinned, gpu, waits)
 
     def expose(self) -> None:
         """Another library has asked for the address of one of this device's arrays."""
@@ -249,7 +252,8 @@ class EmulatedDevice:
 
     @contextmanager
     def _checking_streams(self, call: KernelCall) -> Iterator[None]:
-        footprint = self.memory.footprint = Footprint() if call.stream else None
+        is_checked = call.stream or self.stream_races.checks_default_stream
+        footprint = self.memory.footprint = Footprint() if is_checked else None
         try:
             yield
         finally:

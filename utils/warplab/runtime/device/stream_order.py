@@ -20,15 +20,20 @@ class StreamOrder:
         self.host: Progress = {}
         """What the host has waited for."""
         self.after_waiting: Callable[[], None] = lambda: None
+        self.non_blocking: set[int] = set()
+        """The streams that do not wait for the default stream, nor it for them."""
         self._streams: dict[int, Progress] = defaultdict(dict)
 
     def reach(self, stream: int) -> Progress:
         """What is over before the stream's next operation starts.
 
-        The default stream, 0, waits for all the others, and they for it.
+        The default stream, 0, waits for all the blocking ones, and they for it.
         """
         if stream == 0:
-            self._streams = defaultdict(dict, {0: _joined(self.host, *self._streams.values())})
+            blocking = [self._streams.pop(s) for s in self._streams.keys() - self.non_blocking]
+            self._streams[0] = _joined(self.host, *blocking)
+        elif stream in self.non_blocking:
+            self._streams[stream] = _joined(self.host, self._streams[stream])
         else:
             self._streams[stream] = _joined(self.host, self._streams[0], self._streams[stream])
         return self._streams[stream]

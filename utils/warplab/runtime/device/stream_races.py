@@ -1,7 +1,7 @@
 """Find work in different streams, or on the host, that shares memory with nothing to order it.
 
 The emulator does each operation when it is queued, so a missing wait would otherwise pass unseen.
-Work in the default stream is ordered against all other work, and needs no record.
+Work in the default stream is usually ordered against all other work, and then needs no record.
 """
 
 from collections import deque
@@ -15,7 +15,7 @@ from warplab.emulator.memory.footprint import Extent
 from warplab.emulator.memory.regions import Bytes, window_of
 from warplab.errors import RaceError
 from warplab.ptx.source import ArrayLabel
-from warplab.runtime.device.call_site import calling_line
+from warplab.runtime.device.call_site import calling_line, cpp_caller
 from warplab.runtime.device.stream_order import Progress, StreamOrder
 
 REMEMBERED_OPERATIONS = 1024
@@ -26,12 +26,16 @@ _HOW_TO_ORDER = (
     "Put both in one stream, or record an event after the first and make the second one's stream"
     " wait for it: event.record(first_stream), then event.wait(second_stream)."
 )
+_HOW_TO_ORDER_IN_CPP = (
+    "Put both in one stream, or record an event after the first and make the second one's stream"
+    " wait for it: cudaEventRecord(event, first), then cudaStreamWaitEvent(second, event)."
+)
 
 
 @dataclass(frozen=True, eq=False)
-class _Operation:
+class Operation:
     name: str
-    line: str
+    line: object
     stream: int
     progress: Progress
     uses: Sequence[tuple[str, Extent]]
@@ -45,7 +49,7 @@ class _Operation:
 
 
 class _PinnedCopy(NamedTuple):
-    operation: _Operation
+    operation: Operation
     kind: str
     """What it does to the host's memory: load or store."""
     host: Bytes
@@ -56,8 +60,11 @@ class _PinnedCopy(NamedTuple):
 class StreamRaceCheck:
     def __init__(self, order: StreamOrder) -> None:
         self._order, order.after_waiting = order, self._after_waiting
-        self._unfinished: deque[_Operation] = deque(maxlen=REMEMBERED_OPERATIONS)
+        self._unfinished: deque[Operation] = deque(maxlen=REMEMBERED_OPERATIONS)
         self._pinned: list[_PinnedCopy] = []
+        self.checks_default_stream = False
+        """Needed once a non-blocking stream, or the host itself, can use the same memory."""
+        self.on_queued: Callable[[Operation], None] = lambda operation: None
 
     @property
     def has_undelivered_results(self) -> bool:
@@ -69,18 +76,20 @@ class StreamRaceCheck:
         stream: int,
         uses: Sequence[tuple[str, Extent]],
         arrays: Mapping[int, ArrayLabel] | None = None,
-    ) -> _Operation | None:
+    ) -> Operation | None:
         """Add a launch or a copy, with each kind of access that it makes to device memory."""
-        if stream == 0:
+        if stream == 0 and not self.checks_default_stream:
             self._order.reach(0)
             return None
         progress = self._order.add(stream)
-        new = _Operation(name, calling_line(), stream, progress, uses, arrays or {})
+        line = cpp_caller.get() or calling_line()
+        new = Operation(name, line, stream, progress, uses, arrays or {})
         # The latest first, since to wait for that one is often to wait for the rest.
         for earlier in reversed(tuple(self._unfinished)):
-            if not earlier.is_within(progress):
+            if earlier.stream != stream and not earlier.is_within(progress):
                 _require_apart(earlier, new)
         self._unfinished.append(new)
+        self.on_queued(new)
         return new
 
     def use_host(self, stream: int, host: Bytes, kind: str) -> None:
@@ -99,7 +108,7 @@ class StreamRaceCheck:
 
     def keep_in_flight(
         self,
-        operation: _Operation,
+        operation: Operation,
         host: Bytes,
         kind: str,
         on_arrival: Callable[[], None] | None = None,
@@ -151,17 +160,18 @@ class StreamRaceCheck:
             )
 
 
-def _require_apart(earlier: _Operation, later: _Operation) -> None:
+def _require_apart(earlier: Operation, later: Operation) -> None:
     for kind, extent in earlier.uses:
         for later_kind, later_extent in later.uses:
             if kind == later_kind != "store":
                 continue
             if (address := extent.first_shared(later_extent)) is not None:
                 place = _place(address, {**earlier.arrays, **later.arrays})
+                advice = _HOW_TO_ORDER_IN_CPP if cpp_caller.get() else _HOW_TO_ORDER
                 raise RaceError(
                     f"two streams use {place}, and neither waits for the other\n"
                     f"{earlier.described(kind)}\n{later.described(later_kind)}\n"
-                    f"{_cause(kind, later_kind)} {_HOW_TO_ORDER}"
+                    f"{_cause(kind, later_kind)} {advice}"
                 )
 
 
