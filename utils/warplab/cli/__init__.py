@@ -53,15 +53,13 @@ def _run(arguments: list[str]) -> int:
     # These two have to work where the libraries that the others import are broken.
     if arguments[:1] in (["doctor"], ["--version"]):
         parser = _parser(only="doctor")
+    elif arguments[:1] == ["run"]:
+        # It loads the libraries itself, while nvcc works.
+        parser = _parser(only="run")
+        arguments = ["run", *import_module(f"{__name__}.run").arranged(arguments[1:])]
     else:
-        try:
-            warplab._load()
-            parser = _parser()
-        except ImportError as error:
-            cause = error.__cause__ or error
-            print(f"warplab: cannot start: {type(cause).__name__}: {cause}", file=sys.stderr)
-            print("`warplab doctor` finds the cause and the cure.", file=sys.stderr)
-            return 2
+        warplab._load()
+        parser = _parser()
     options = parser.parse_args(arguments)
     if "run" not in options:
         parser.print_help()
@@ -81,6 +79,11 @@ def main(arguments: list[str] | None = None) -> int:
     except BrokenPipeError:
         _discard_output()
         return 141  # as if SIGPIPE had ended it
+    except ImportError as error:
+        cause = error.__cause__ or error
+        print(f"warplab: cannot start: {type(cause).__name__}: {cause}", file=sys.stderr)
+        print("`warplab doctor` finds the cause and the cure.", file=sys.stderr)
+        return 2
     except (KernelError, ValueError, OSError) as error:
         print(f"warplab: {_in_words(error)}", file=sys.stderr)
         return 2

@@ -1,30 +1,85 @@
-"""warplab run."""
+"""warplab run. Numba is imported late, so that nvcc can work in the meantime."""
 
 import argparse
-from itertools import takewhile
-from pathlib import Path
+import sys
+from collections.abc import Sequence
 from typing import Any
 
-from warplab.runtime.frontends.cuda_program import run_cuda_program
-from warplab.runtime.frontends.unmodified import run_program
+import warplab
+from warplab.compiler.programs import command_line
+from warplab.runtime.frontends import cuda_program
+
+_USAGE = """\
+warplab run [OPTION ...] (SCRIPT | -m MODULE) [ARGUMENT ...]
+       warplab run [OPTION ...] [NVCC FLAG ...] SOURCE.cu ... [--] [ARGUMENT ...]"""
 
 
 def add_to(commands: Any) -> None:
-    command = commands.add_parser(
-        "run",
-        help="run a Numba CUDA program on the emulator",
-        usage="warplab run [--gpu GPU] (SCRIPT | -m MODULE) [ARGUMENT ...]",
-    )
-    command.add_argument("--gpu", help="a name such as A100, or a .toml file; by default a T4")
-    command.add_argument("-m", dest="is_module", action="store_true", help="as in python -m")
+    summary = "run a CUDA program, in Python or C++, on the emulator"
+    command = commands.add_parser("run", help=summary, usage=_USAGE)
+    _add_options(command)
     command.add_argument("program", nargs=argparse.REMAINDER, help="its name and its arguments")
     command.set_defaults(run=_run)
+
+
+def _add_options(command: argparse.ArgumentParser) -> None:
+    """Each takes one value or none, which `arranged` relies on."""
+    command.add_argument("--gpu", help="a name such as A100, or a .toml file; by default a T4")
+    command.add_argument(
+        "--real-gpu", action="store_true", help="build a C++ program for your GPU, and run it there"
+    )
+    command.add_argument("-m", dest="is_module", action="store_true", help="as in python -m")
+
+
+def arranged(words: Sequence[str]) -> list[str]:
+    """warplab's options first, and then a `--`, because argparse would refuse nvcc's flags."""
+    _add_options(parser := argparse.ArgumentParser())
+    ours, others, rest = [], [], list(words)
+    while rest and rest[0] not in ("-m", "--"):
+        name, equals, _ = rest[0].partition("=")
+        if action := parser._option_string_actions.get(name):
+            count = 1 + (action.nargs != 0 and not equals)
+            ours += rest[:count]
+        elif flag := command_line.read_flag(rest):
+            others += rest[: (count := flag[2])]
+        elif rest[0].endswith(command_line.SOURCE_SUFFIXES) and "--" in rest:
+            others += rest[: (count := 1)]
+        else:
+            break
+        del rest[:count]
+    return [*ours, "--", *others, *rest] if others or _is_cpp(rest) else list(words)
+
+
+def _is_cpp(program: Sequence[str]) -> bool:
+    """Whether a source comes before anything that could be a script."""
+    names = (word for word in program if word.endswith((*command_line.SOURCE_SUFFIXES, ".py")))
+    first = next(names, ".py")
+    return not first.endswith(".py") and (
+        program[0] == first or (program[0].startswith("-") and program[0] not in ("-m", "--"))
+    )
 
 
 def _run(options: argparse.Namespace) -> int:
     program = options.program[options.program[:1] == ["--"] :]
     if not program:
         raise ValueError("name a script to run, or a module after -m")
-    if sources := [*takewhile(lambda word: word.endswith((".cu", ".cpp", ".c")), program)]:
-        run_cuda_program([*map(Path, sources)], [], program[len(sources) :], options.gpu)
+    if not options.is_module and (_is_cpp(program) or command_line.read_flag(program)):
+        return _run_cpp(command_line.parse(program), options)
+    if options.real_gpu:
+        raise ValueError(f"--real-gpu is for C++. For Python, use: {sys.executable} {program[0]}")
+    return _run_python(program, options)
+
+
+def _run_cpp(command: command_line.CommandLine, options: argparse.Namespace) -> int:
+    if options.real_gpu:
+        if options.gpu:
+            raise ValueError("--gpu chooses a GPU to emulate, so it cannot go with --real-gpu")
+        cuda_program.run_on_gpu(command)
+    cuda_program.run_on_emulator(command, options.gpu)
+
+
+def _run_python(program: Sequence[str], options: argparse.Namespace) -> int:
+    warplab._load()
+    from warplab.runtime.frontends.unmodified import run_program
+
     return run_program(program[0], program[1:], options.is_module, options.gpu)

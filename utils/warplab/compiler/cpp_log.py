@@ -12,7 +12,7 @@ NO_RETURN = "missing return statement"
 UNSET_VARIABLE = "is used before its value is set"
 _FILE = re.escape(nvidia.SOURCE_NAME)
 # The others, such as a variable that is never used, say nothing about a wrong result.
-_WORTH_A_WARNING = {
+WORTH_A_WARNING = {
     NO_RETURN: "Return a value. Without one, the compiler may drop all that follows the call.",
     "should return a value": "Its caller gets rubbish. Return a value.",
     UNSET_VARIABLE: "A variable does not start at zero in C++.",
@@ -78,7 +78,7 @@ def warnings(log: str, source: Source) -> tuple[str, ...]:
     found = (
         f"The compiler warns: {problem}\n  {source.quote_as_typed(_line(int(number)))}\n{advice}"
         for number, problem in re.findall(rf"^{_FILE}\((\d+)\): warning[^:]*: (.*)", log, re.M)
-        for said, advice in _WORTH_A_WARNING.items()
+        for said, advice in WORTH_A_WARNING.items()
         if said in problem
     )
     return tuple(warning.rstrip() for warning in dict.fromkeys(found))

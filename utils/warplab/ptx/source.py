@@ -69,6 +69,8 @@ class Source:
     """For a single file that was typed as Python strings, where each of its lines is."""
     undefined_loads: frozenset[int] = frozenset()
     """The PTX lines of the loads whose masked lanes the language leaves undefined."""
+    names_files: bool = False
+    """For a program of several files, where a line's number is not enough."""
 
     def label_of(self, variable: str) -> ArrayLabel:
         # An array whose indices are all constants is compiled to a variable for each element.
@@ -99,7 +101,8 @@ class Source:
 
     def place_of(self, line: SourceLine) -> Place:
         is_known = 0 < line.number <= len(self.places)
-        return self.places[line.number - 1] if is_known else Place(line.number)
+        where = os.path.basename(line.file) * self.names_files
+        return self.places[line.number - 1] if is_known else Place(line.number, where)
 
     def _is_in_asm(self, line: SourceLine) -> bool:
         text = "\n".join(self.files[line.file][: line.number])

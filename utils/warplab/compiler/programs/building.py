@@ -1,23 +1,23 @@
-"""Compile sources to object files and link those, with a cache that notices an edited header."""
+"""Compile sources to object files, and link those."""
 
-import hashlib
 import json
 import os
-import shlex
+import re
 import shutil
-import tempfile
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import sys
+import sysconfig
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from warplab.compiler.cache import cache_folder
 from warplab.compiler.kernel import Build
-from warplab.compiler.programs.nvcc import compiler_versions, nvcc_path, run_nvcc
+from warplab.compiler.programs import diagnostics
+from warplab.compiler.programs.build_cache import Inputs, cached_folder
+from warplab.compiler.programs.nvcc import NvccFailure, nvcc_path, run_nvcc, surroundings
 
-FORMAT_VERSION = 1
 _KEPT_SUFFIXES = (".ptx", ".cubin", ".fatbin")
+_INCLUDE_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH")
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ class ObjectFile:
     """One compiled source, with the device code that nvcc made on the way."""
 
     folder: Path
+    is_one_of_several: bool = False
+    """Then a message names the file, and not only the line."""
 
     @property
     def path(self) -> Path:
@@ -33,7 +35,7 @@ class ObjectFile:
     @cached_property
     def own_files(self) -> list[Path]:
         """The source, and the headers that are not the toolkit's or the system's."""
-        return list(map(Path, json.loads((self.folder / "inputs.json").read_bytes())))
+        return list(map(Path, json.loads((self.folder / "own.json").read_bytes())))
 
     @cached_property
     def fatbin(self) -> bytes:
@@ -43,63 +45,114 @@ class ObjectFile:
 
     @cached_property
     def build(self) -> Build:
-        ptx, log = ((self.folder / f"unit.{kind}").read_text("utf-8") for kind in ("ptx", "log"))
-        return Build(ptx, (self.folder / "unit.cubin").read_bytes(), log)
+        ptx = (self.folder / "unit.ptx").read_text("utf-8", "replace")
+        return Build(ptx, (self.folder / "unit.cubin").read_bytes(), self.log)
+
+    @cached_property
+    def log(self) -> str:
+        return (self.folder / "unit.log").read_text("utf-8")
+
+    @property
+    def warnings(self) -> list[str]:
+        return diagnostics.warnings(self.log, installed_folders())
 
 
 def compile_source(source: Path, architecture: str, flags: Sequence[str] = ()) -> ObjectFile:
-    options = [f"-arch=sm_{architecture}", "-g", "-lineinfo", "-Xcompiler=-fPIC", *flags]
+    """`architecture` is such as "80", or "75,80" for sm_80's machine code from compute_75's PTX."""
+    virtual, _, real = architecture.partition(",")
+    target = [f"-gencode=arch=compute_{virtual},code=sm_{real or virtual}"] * bool(architecture)
+    options = [*target, "-g", "-lineinfo", "-Xcompiler=-fPIC", *flags]
+    source = source.absolute()
 
-    def produce(folder: Path) -> list[Path]:
+    def produce(folder: Path) -> Inputs:
         (kept := folder / "kept").mkdir()
-        outputs = ["--keep", f"--keep-dir={kept}", "-MMD", f"-MF={kept}/d", f"-o={folder}/unit.o"]
-        log = run_nvcc([*options, "--resource-usage", *outputs, "-c", source.absolute()])
-        (folder / "unit.log").write_text(log, "utf-8")
-        for file in kept.iterdir():
-            if file.suffix in _KEPT_SUFFIXES:
-                file.rename(folder / f"unit{file.suffix}")
-        # A rule for make: the target, a colon, and the files, with a backslash before a space.
-        _, _, *inputs = shlex.split((kept / "d").read_text("utf-8").replace("\\\n", " "))
-        shutil.rmtree(kept)
-        toolkit = nvcc_path().parents[1]
-        return [Path(n).absolute() for n in inputs if not Path(n).resolve().is_relative_to(toolkit)]
+        outputs = ["--keep", f"--keep-dir={kept}", "-MD", f"-MF={kept}/d", f"-o={folder}/unit.o"]
+        try:
+            log = run_nvcc([*options, "--resource-usage", *outputs, "-c", source])
+        except NvccFailure as failure:
+            raise diagnostics.compile_error(str(failure), installed_folders()) from None
+        inputs = _headers_read(source, (kept / "d").read_bytes(), flags)
+        (folder / "own.json").write_text(json.dumps(inputs.own), "utf-8")
+        _keep_device_code(kept, log)
+        return inputs
 
-    key = "object", str(source.absolute()), os.getcwd(), options
-    return ObjectFile(_cached_folder(key, source.read_bytes(), produce))
+    key = "object", surroundings(), str(source), _working_folder(flags), options
+    return ObjectFile(cached_folder(key, produce))
 
 
 def link_library(inputs: Sequence[Path], flags: Sequence[str] = ()) -> Path:
     """A shared library that leaves the CUDA runtime to whatever is among the inputs."""
-
-    def produce(folder: Path) -> list[Path]:
-        options = ["-shared", "-cudart=none", "-cudadevrt=none", "--no-device-link"]
-        run_nvcc([*options, *inputs, *flags, f"-o={folder}/library.so"])
-        return []
-
-    key = "library", list(map(str, inputs)), list(flags)
-    return _cached_folder(key, b"", produce) / "library.so"
+    options = ["-shared", "-cudart=none", "-cudadevrt=none", "--no-device-link"]
+    return _link("library.so", inputs, [*options, *flags])
 
 
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]
+def link_executable(inputs: Sequence[Path], flags: Sequence[str] = ()) -> Path:
+    """A program for a real GPU, with NVIDIA's static runtime."""
+    # The wheels keep their libraries in lib, and nvcc looks in lib64.
+    return _link("program", inputs, [*flags, f"-L{nvcc_path().parents[1] / 'lib'}"])
 
 
-def _cached_folder(key: object, text: bytes, produce: Callable[[Path], list[Path]]) -> Path:
-    """`produce` fills a folder, and gives the files that it read. A folder never changes later."""
-    name = _digest(repr((FORMAT_VERSION, compiler_versions(), key)).encode() + text)
-    (parent := cache_folder() / "programs" / name).mkdir(parents=True, exist_ok=True)
-    for record in parent.glob("[!.]*/inputs.json"):
-        with suppress(OSError, ValueError):
-            inputs = json.loads(record.read_bytes())
-            if all(_digest(Path(file).read_bytes()) == digest for file, digest in inputs.items()):
-                return record.parent
+def installed_folders() -> tuple[str, ...]:
+    """No file in them is the learner's."""
+    homes = (nvcc_path().parents[1], sys.prefix, "/usr", "/usr/local")
+    parts = ("include", "lib", "targets", "nvvm", f"{os.uname().machine}-conda-linux-gnu")
+    folders = [sysconfig.get_path("purelib"), sysconfig.get_path("include")]
+    folders += [os.path.join(home, part) for home in homes for part in parts]
+    return tuple(os.path.realpath(folder) + os.sep for folder in folders)
 
-    with tempfile.TemporaryDirectory(prefix=".", dir=parent) as scratch:
-        (folder := Path(scratch, "new")).mkdir()
-        record_text = json.dumps({str(f): _digest(f.read_bytes()) for f in produce(folder)})
-        (folder / "inputs.json").write_text(record_text, "utf-8")
-        final = parent / _digest(record_text.encode())
-        # Another process may have built the same in the meantime.
-        if not final.exists():
-            folder.rename(final)
-        return final
+
+def _link(name: str, inputs: Sequence[Path], flags: Sequence[str]) -> Path:
+    def produce(folder: Path) -> Inputs:
+        try:
+            log = run_nvcc([*inputs, *flags, "-Xlinker=--trace", f"-o={folder}/{name}"])
+        except NvccFailure as failure:
+            raise diagnostics.link_error(str(failure), installed_folders()) from None
+        read = sorted({line for line in log.splitlines() if os.path.isfile(line)})
+        names = [Path(file).stem + suffix for file in read for suffix in (".a", ".so")]
+        return Inputs([], read, _searched(flags, "-L", ["LIBRARY_PATH"]), names)
+
+    key = name, surroundings(), _working_folder(flags), list(map(str, inputs)), list(flags)
+    return cached_folder(key, produce) / name
+
+
+def _keep_device_code(kept: Path, log: str) -> None:
+    (kept.parent / "unit.log").write_text(log, "utf-8")
+    for file in kept.iterdir():
+        if file.suffix in _KEPT_SUFFIXES:
+            file.rename(kept.parent / f"unit{file.suffix}")
+    shutil.rmtree(kept)
+
+
+def _headers_read(source: Path, rule: bytes, flags: Sequence[str]) -> Inputs:
+    """`rule` is for make: the target, a colon, and the files, with a backslash before a space."""
+    words = re.findall(r"(?:\\[ #]|\S)+", os.fsdecode(rule).replace("\\\n", " ").partition(": ")[2])
+    files = [str(source), *(str(Path(re.sub(r"\\([ #])", r"\1", w)).absolute()) for w in words)]
+    theirs = installed_folders()
+    others = {file for file in files[1:] if os.path.realpath(file).startswith(theirs)}
+    own = [file for file in dict.fromkeys(files) if file == files[0] or file not in others]
+
+    texts = (os.fsdecode(Path(file).read_bytes()) for file in own)
+    tested = [n for text in texts for n in re.findall(r'__has_include\s*\(\s*["<]([^">]+)', text)]
+    names = sorted({part for file in (*files, *tested) for part in file.split(os.sep)})
+    searched = _searched(flags, "-I|-isystem|-iquote|--include-path", _INCLUDE_VARIABLES)
+    folders = [".", *map(os.path.dirname, own), *searched]
+    # "../config.h" is looked for above each of those.
+    if any(".." in file.split(os.sep) for file in (*own, *tested)):
+        folders += [os.path.join(folder, "..") for folder in folders]
+    folders = [f for f in folders if not (os.path.realpath(f) + os.sep).startswith(theirs)]
+    return Inputs(own, sorted(others), sorted(set(folders)), names)
+
+
+def _working_folder(flags: Sequence[str]) -> str:
+    """Empty unless a relative path makes it matter, so that the stand-in is built only once."""
+    options = "-I|-L|-isystem|-iquote|-include|--include-path|-ccbin"
+    paths = _searched(flags, options, (*_INCLUDE_VARIABLES, "LIBRARY_PATH"))
+    return "" if all(map(os.path.isabs, paths)) else os.getcwd()
+
+
+def _searched(flags: Sequence[str], option: str, variables: Sequence[str]) -> list[str]:
+    added = " ".join(os.environ.get(f"NVCC_{end}_FLAGS", "") for end in ("PREPEND", "APPEND"))
+    words = "\n".join([*flags, *added.split()])
+    named = re.findall(rf"(?:^|[=, ])(?:{option})[=\n]?(.+)", words, re.M)
+    listed = [os.environ[name].replace(":", ",") for name in variables if name in os.environ]
+    return [folder or "." for each in (*named, *listed) for folder in each.split(",")]

@@ -23,7 +23,8 @@ def source_of(unit: ObjectFile) -> Source:
         if variable.space in ("shared", "const", "global")
     }
     files = {file: each.split("\n") for file, each in texts.items()}
-    return Source(files, arrays | cpp_source.local_arrays(text))
+    is_several = unit.is_one_of_several or len(files) > 1
+    return Source(files, arrays | cpp_source.local_arrays(text), names_files=is_several)
 
 
 @cache

@@ -1,6 +1,7 @@
 """Find nvcc and run it."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,37 +10,68 @@ from functools import cache
 from pathlib import Path
 
 from warplab.errors import CompileError
+from warplab.hardware.gpus import Capability
 
 # Outside site-packages, where Numba would take these libraries for those of its own compilers.
 OWN_NVCC = Path(sys.prefix, "share/warplab/nvcc/nvidia/cu13/bin/nvcc")
+_VARIABLES = re.compile(r"NVCC_\w+|CPATH|C(PLUS)?_INCLUDE_PATH|LIBRARY_PATH|LD_RUN_PATH|\w+_FLAGS")
+_READ_BY_A_SHELL = '"$`\\\n'
+
+
+class NvccFailure(CompileError):
+    """The message is all that nvcc printed."""
 
 
 @cache
 def nvcc_path() -> Path:
-    found = os.environ.get("WARPLAB_NVCC") or shutil.which(OWN_NVCC) or shutil.which("nvcc")
-    if not found:
-        raise CompileError("nvcc is missing. `warplab doctor` says how to install it.")
+    if (chosen := os.environ.get("WARPLAB_NVCC")) and not shutil.which(chosen):
+        raise CompileError(f"WARPLAB_NVCC names {chosen}, which is not a program.")
+    if not (found := shutil.which(chosen or OWN_NVCC) or shutil.which("nvcc")):
+        raise CompileError(
+            "a whole program needs nvcc, which is not installed. This adds it:"
+            f" {sys.executable} -m warplab_setup --nvcc"
+        )
     return Path(found).resolve()
 
 
 @cache
 def compiler_versions() -> str:
-    """Those of nvcc and of the host's compiler, for the keys of caches."""
+    """Those of nvcc and of the host's compiler."""
     if not shutil.which("g++"):
-        raise CompileError("g++ is missing. `warplab doctor` says how to install it.")
+        raise CompileError("nvcc needs g++, which is missing. `warplab doctor` gives the cure.")
     tools = (str(nvcc_path()), "g++")
     return "".join(subprocess.check_output([tool, "--version"], text=True) for tool in tools)
 
 
+def surroundings() -> object:
+    """All that decides a build besides its files and its flags, for the keys of caches."""
+    variables = sorted(item for item in os.environ.items() if _VARIABLES.fullmatch(item[0]))
+    return str(nvcc_path()), compiler_versions(), variables
+
+
+@cache
+def architectures() -> list[Capability]:
+    listed = re.findall(r"sm_(\d+)(\d)\b", run_nvcc(["--list-gpu-code"]))
+    return sorted((int(major), int(minor)) for major, minor in listed)
+
+
 def run_nvcc(arguments: Sequence[str | Path]) -> str:
     """Gives what it printed."""
+    # nvcc hands its files' names to a shell, which would run what they seem to say.
+    for path in (argument for argument in arguments if isinstance(argument, Path)):
+        if bad := next(
+            (sign for sign in _READ_BY_A_SHELL if sign in f"{path}{path.resolve()}"), ""
+        ):
+            raise CompileError(f"nvcc cannot take a path with {bad!r} in it. Rename {path}")
     run = subprocess.run(
         [nvcc_path(), *arguments],
+        stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         encoding="utf-8",
         errors="replace",
+        env=os.environ | {"LC_ALL": "C"},  # The messages are read, so they must be in English.
     )
     if run.returncode:
-        raise CompileError(run.stdout.strip())
+        raise NvccFailure(run.stdout.strip())
     return run.stdout

@@ -1,40 +1,83 @@
-"""Build a CUDA C++ program with a main, and run it in this process on the emulator."""
+"""Build a CUDA C++ program with a main, and let this process become that program.
+
+Numba is imported inside the functions, so that nvcc can work in the meantime.
+"""
 
 import ctypes
 import os
+import signal
 import sys
 import traceback
 from collections.abc import Sequence
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
 from typing import NoReturn
 
-from warplab.compiler.programs.building import compile_source
+from warplab.compiler.programs import program
+from warplab.compiler.programs.building import ObjectFile
+from warplab.compiler.programs.command_line import CommandLine
 from warplab.errors import KernelError
-from warplab.runtime.backend import current_gpu, start
-from warplab.runtime.compile_targets import target
-from warplab.runtime.cudart.loading import Loader, libc
+from warplab.hardware import DEFAULT_GPU, find_gpu
+
+_libc = ctypes.CDLL(None)
 
 
-def run_cuda_program(
-    sources: Sequence[Path], flags: Sequence[str], arguments: Sequence[str], gpu: str | None
-) -> NoReturn:
+def run_on_emulator(command: CommandLine, gpu: str | None) -> NoReturn:
     """The process ends as the program does, or with 1 at a fault."""
-    print(start(gpu, "emulator"), file=sys.stderr, flush=True)
+    gpu = (gpu or os.environ.get("WARPLAB_GPU", "")).strip() or DEFAULT_GPU
+    with ThreadPoolExecutor(1) as pool:
+        building = pool.submit(program.compile_for_emulator, command, find_gpu(gpu))
+        from warplab.runtime.backend import start
+        from warplab.runtime.cudart.loading import Loader
+
+        print(start(gpu, "emulator"), file=sys.stderr, flush=True)
     try:
-        capability = target(current_gpu())
-        architecture = "{}{}".format(*capability) + "a" * (capability == (9, 0))
-        units = [compile_source(source, architecture, flags) for source in sources]
+        _warn(units := building.result())
         loader = Loader(on_fault=_stop)
-        program = ctypes.CDLL(str(loader.link(units)))
+        library = loader.link(units, program.emulator_link_flags(command))
     except KernelError as error:
         _stop(error)
-    words = [os.fsencode(word) for word in (sources[0].stem, *arguments)]
+
+    words = [os.fsencode(word) for word in (command.name, *command.arguments)]
+    argv = (ctypes.c_char_p * (len(words) + 1))(*words)
+    # A failed assert prints this name.
+    short_name = ctypes.c_char_p.in_dll(_libc, "program_invocation_short_name")
+    short_name.value = os.path.basename(words[0])
+    _restore_signals()
+    main = ctypes.CDLL(str(library)).main
     # C's exit, because the program's destructors may call the runtime, and so need Python.
-    libc.exit(program.main(len(words), (ctypes.c_char_p * (len(words) + 1))(*words)))
+    _libc.exit(main(len(words), argv, ctypes.c_void_p.in_dll(_libc, "environ")))
     raise AssertionError("exit does not return")
 
 
+def run_on_gpu(command: CommandLine) -> NoReturn:
+    """With NVIDIA's own runtime, and so with none of the emulator's checks."""
+    from warplab.runtime.backend import current_gpu, start
+
+    print(start(backend="gpu"), file=sys.stderr, flush=True)
+    try:
+        executable, units = program.build_for_gpu(command, current_gpu())
+    except KernelError as error:
+        _stop(error)
+    _warn(units)
+    _restore_signals()
+    os.execv(executable, [command.name, *command.arguments])
+
+
+def _warn(units: Sequence[ObjectFile]) -> None:
+    for warning in dict.fromkeys(warning for unit in units for warning in unit.warnings):
+        print(warning, file=sys.stderr, flush=True)
+
+
+def _restore_signals() -> None:
+    """Python catches or ignores these, and would not see Ctrl-C while the host code runs."""
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+
+
 def _stop(fault: BaseException) -> NoReturn:
+    _libc.fflush(None)
     sys.stdout.flush()
     if isinstance(fault, KernelError):
         print(f"{type(fault).__name__}: {fault}", file=sys.stderr, flush=True)

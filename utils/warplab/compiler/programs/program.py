@@ -1,0 +1,68 @@
+"""Build what a command line asks for, for the emulator or for a real GPU."""
+
+import os
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from warplab.compiler.programs.building import ObjectFile, compile_source, link_executable
+from warplab.compiler.programs.command_line import CommandLine
+from warplab.compiler.programs.targets import architecture_for
+from warplab.errors import UnsupportedError
+from warplab.hardware import GPU
+
+_TARGET_FLAGS = ("arch", "code", "gencode")
+_LINK_FLAGS = ("o", "l", "L", "Xlinker", "Xnvlink")
+# The stand-in serves these, or the program is told at the link which call it lacks.
+_SERVED = re.compile(r"(cudart|cublas|cublasLt)(_static)?|cuda|cudadevrt|culibos|nvToolsExt")
+_CLOSED = re.compile(r"cu(dnn|fft|rand|sparse|solver|tensor|pti|file)\w*|npp\w*|nccl\w*|nv[\w-]+")
+
+
+def compile_for_emulator(command: CommandLine, gpu: GPU) -> list[ObjectFile]:
+    for library in command.values("l"):
+        if _CLOSED.fullmatch(library) and not _SERVED.fullmatch(library):
+            raise UnsupportedError(
+                f"-l{library} is a closed library of NVIDIA's, which the emulator cannot run."
+                " If the program does not call it, leave the flag out."
+            )
+    flags = command.flags(without=(*_TARGET_FLAGS, *_LINK_FLAGS, "rdc"))
+    # The program is loaded as a library, whose main must be found.
+    flags.append("-Xcompiler=-fvisibility=default")
+    return _compile(command, architecture_for(command, gpu), flags)
+
+
+def emulator_link_flags(command: CommandLine) -> list[str]:
+    """They make a library link as a program does: whole, and with its own names first."""
+    libraries = [f"-l{name}" for name in command.values("l") if not _SERVED.fullmatch(name)]
+    as_a_program = "-Xlinker=--no-undefined,--require-defined=main,-Bsymbolic"
+    return [*_host_link_flags(command), *libraries, as_a_program]
+
+
+def build_for_gpu(command: CommandLine, gpu: GPU) -> tuple[Path, list[ObjectFile]]:
+    """The executable, and its object files."""
+    architecture = architecture_for(command, gpu)
+    flags = command.flags(without=(*_TARGET_FLAGS, *_LINK_FLAGS))
+    units = _compile(command, architecture, flags)
+    libraries = [f"-l{name}" for name in command.values("l") if name != "cudart"]
+    target = f"-arch=sm_{architecture.split(',')[-1]}"
+    link_flags = [target, *_host_link_flags(command), *libraries]
+    return link_executable([unit.path for unit in units], link_flags), units
+
+
+def _compile(command: CommandLine, architecture: str, flags: Sequence[str]) -> list[ObjectFile]:
+    for file in (*command.sources, *command.objects):
+        if not file.is_file():
+            raise FileNotFoundError(f"there is no file named {file}")
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        units = list(pool.map(lambda s: compile_source(s, architecture, flags), command.sources))
+    return [replace(unit, is_one_of_several=len(units) > 1) for unit in units]
+
+
+def _host_link_flags(command: CommandLine) -> list[str]:
+    """Not all of -Xcompiler: to link with -ffast-math would change the emulator's arithmetic."""
+    threads = re.findall(r"-fopenmp|-pthread", " ".join(command.values("Xcompiler")))
+    files = [str(file.absolute()) for file in command.objects]
+    flags = command.flags(only=("L", "Xlinker", "ccbin"))
+    return [*files, *flags, *(f"-Xcompiler={flag}" for flag in threads)]
