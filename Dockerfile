@@ -1,9 +1,9 @@
 # For x86-64 and ARM64, with no GPU. compose.yaml runs it; docs/reference/install.md says how.
 FROM python:3.11-slim-bookworm
 
-# For working on a checkout in the dev container.
+# nvcc needs g++. git and make are for working on a checkout in the dev container.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends git make \
+    && apt-get install --yes --no-install-recommends g++ git make \
     && rm -rf /var/lib/apt/lists/*
 
 ENV PATH=/opt/warplab/bin:$PATH

@@ -10,6 +10,8 @@ import os
 import platform
 import re
 import shlex
+import shutil
+import site
 import subprocess
 import sys
 import sysconfig
@@ -26,6 +28,15 @@ _OLDEST_TORCH = (2, 10)
 _CUPY_BUILDS = ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x")
 # Triton's version follows PyTorch's.
 _PINNED_FOR_CUDA_12 = ("cuda-bindings=", "cuda-python=", "cuda-toolkit=", "triton=")
+# pyproject.toml's group "nvcc". A wheel's metadata has no place for a group.
+NVCC_WHEELS = (
+    "nvidia-cuda-cccl==13.0.85",
+    "nvidia-cuda-crt==13.0.88",
+    "nvidia-cuda-nvcc==13.0.88",
+    "nvidia-cuda-runtime==13.0.96",
+    "nvidia-nvvm==13.0.88",
+)
+NVCC_PROGRAM = "nvidia/cu13/bin/nvcc"
 
 
 def requirements(declared: Iterable[str], extras: list[str], cuda: int) -> list[str]:
@@ -127,6 +138,41 @@ def _keep_one_cupy(pip: Pip, cuda: int) -> None:
         pip.run("uninstall", "--yes", *builds)
 
 
+def nvcc_folders() -> list[Path]:
+    """The environment's, then the user's. In site-packages, Numba would take nvcc's libraries."""
+    homes = [sys.prefix, *[site.getuserbase()] * bool(site.ENABLE_USER_SITE)]
+    return [Path(home, "share/warplab/nvcc") for home in homes]
+
+
+def _has_nvcc(folder: Path) -> bool:
+    found = {f"{each.name}=={each.version}" for each in metadata.distributions(path=[str(folder)])}
+    return found == set(NVCC_WHEELS) and os.path.isfile(folder / NVCC_PROGRAM)
+
+
+def install_nvcc(pip: Pip) -> None:
+    """Beside its place and then renamed, so that a failed download leaves what was there."""
+    folders = nvcc_folders()
+    if present := next(filter(_has_nvcc, folders), None):
+        return _say(f"nvcc is in {present} already.")
+    folder = folders[0 if os.access(sys.prefix, os.W_OK) else -1]
+    install = ["install", "--no-deps", "--no-compile", "--no-user", *NVCC_WHEELS, "--target"]
+    if pip.dry_run:
+        return pip.run(*install, str(folder))
+    _say(f"Installing nvcc into {folder}.")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
+        pip.run(*install, f"{scratch}/new")
+        if folder.exists():
+            folder.rename(f"{scratch}/old")
+        os.rename(f"{scratch}/new", folder)
+
+
+def _set_up_nvcc(pip: Pip) -> None:
+    install_nvcc(pip)
+    if not shutil.which("g++"):
+        _say("Whole C++ programs also need g++, which is missing. `warplab doctor` has the cure.")
+
+
 def _compile_bytecode() -> None:
     """pip would do it on one core, and for thousands of files that the course never imports."""
     folder = sysconfig.get_path("purelib")
@@ -147,6 +193,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--torch", choices=("cpu", "cuda"), help="PyTorch's build; by default cuda with a GPU")
     add("--extras", default="lab", help='such as lab,cluster, or "" for none; by default lab')
     add("--constraint", type=Path, metavar="FILE", help="pins, such as constraints.txt")
+    add("--nvcc", action="store_true", help="install only nvcc, which builds whole C++ programs")
     add("--dry-run", action="store_true", help="only print pip's commands")
     return parser
 
@@ -156,6 +203,8 @@ def main(arguments: list[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     if sys.platform != "linux":
         parser.error("warplab needs Linux. Use WSL2 on Windows, and the container on macOS.")
+    if options.nvcc:
+        return _set_up_nvcc(Pip(options.dry_run))
     if not _version("warplab"):
         parser.error("install warplab first: pip install --no-deps CHECKOUT_OR_WHEEL")
     package = metadata.metadata("warplab")
@@ -176,6 +225,7 @@ def main(arguments: list[str] | None = None) -> None:
             wanted += ["--constraint", constraints.name]
         _keep_one_cupy(pip, cuda)
         pip.run("install", "--no-compile", *(["--no-warn-conflicts"] * (cuda == 13)), *wanted)
+    _set_up_nvcc(pip)
     if not options.dry_run:
         _compile_bytecode()
 

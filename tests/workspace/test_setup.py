@@ -29,6 +29,7 @@ def commands(monkeypatch):
         monkeypatch.setattr(warplab_setup, "install_cpu_torch", lambda pip: cpu_build)
         monkeypatch.setattr(warplab_setup.platform, "machine", lambda: machine)
         monkeypatch.setattr(warplab_setup.Pip, "run", lambda pip, *words: asked.append(words))
+        monkeypatch.setattr(warplab_setup, "install_nvcc", lambda pip: None)
         warplab_setup.main(["--dry-run", *flags.split()])
         return asked
 
@@ -131,3 +132,41 @@ def test_no_other_index_is_asked_needlessly(monkeypatch, is_offered, index):
     monkeypatch.setenv("WARPLAB_TORCH_INDEX", index)
     assert warplab_setup.install_cpu_torch(pip) == is_offered
     assert CPU in asked and "--index-url" not in asked
+
+
+def test_nvcc_has_the_pins_that_the_project_declares():
+    groups = tomllib.loads((ROOT / "pyproject.toml").read_text())["dependency-groups"]
+    assert tuple(groups["nvcc"]) == warplab_setup.NVCC_WHEELS
+
+
+def test_nvcc_is_installed_apart_once_and_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(warplab_setup.sys, "prefix", str(tmp_path))
+    monkeypatch.setattr(warplab_setup.site, "ENABLE_USER_SITE", False)
+    (folder := tmp_path / "share/warplab/nvcc").mkdir(parents=True)
+    (folder / "older").touch()
+    outcomes = [False, True]
+
+    def attempt(pip, *words):
+        target = Path(words[words.index("--target") + 1])
+        (target / warplab_setup.NVCC_PROGRAM).parent.mkdir(parents=True)
+        (target / warplab_setup.NVCC_PROGRAM).touch()
+        for name, version in (word.split("==") for word in words if "==" in word):
+            (info := target / f"{name}-{version}.dist-info").mkdir()
+            (info / "METADATA").write_text(f"Name: {name}\nVersion: {version}")
+        return outcomes.pop(0)
+
+    monkeypatch.setattr(warplab_setup.Pip, "attempt", attempt)
+    with pytest.raises(SystemExit, match="pip failed"):
+        warplab_setup.main(["--nvcc"])
+    assert os.listdir(folder) == ["older"] and os.listdir(folder.parent) == ["nvcc"]
+    for _ in range(2):  # A third attempt would find no outcome.
+        warplab_setup.main(["--nvcc"])
+    assert (folder / warplab_setup.NVCC_PROGRAM).exists() and not (folder / "older").exists()
+
+
+def test_set_up_brings_nvcc_by_default(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(warplab_setup, "nvcc_folders", lambda: [tmp_path])
+    warplab_setup.main(["--dry-run", "--extras="])
+    *others, last = (line for line in capsys.readouterr().out.split("\n") if line.startswith("pip"))
+    assert "nvidia-cuda-nvcc==" in last and last.endswith(f"--target {tmp_path}")
+    assert "nvidia-cuda-nvcc==" not in "".join(others)

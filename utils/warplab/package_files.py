@@ -8,7 +8,7 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parent
 _BESIDE_THE_PACKAGE = ("warplab_pytest.py", "warplab_setup.py")
-_SUFFIXES = (".py", ".toml", ".json", ".typed")
+_SUFFIXES = (".py", ".toml", ".json", ".cpp", ".h", ".typed")
 
 
 def package_files(*left_out: str) -> dict[str, bytes]:

@@ -5,6 +5,7 @@ with --source runs whichever version its address has by then, so `install` keeps
 """
 
 import importlib
+import os
 import re
 import shutil
 import site
@@ -36,6 +37,11 @@ def install(wheel: Path, large_libraries: Collection[str]) -> None:
             _pip("--constraint", str(constraints), *missing)
         finally:
             _bring_into_the_kernel(_start_up_hooks() - hooks)
+    if "nvcc" in large_libraries and not shutil.which("nvcc"):
+        print("Adding nvcc.", flush=True)
+        command = [sys.executable, "-P", "-m", "warplab_setup", "--nvcc"]
+        variables = os.environ | {"PYTHONPATH": str(wheel)}
+        subprocess.run(command, check=True, capture_output=True, text=True, env=variables)
     _pip("--no-deps", "--no-index", str(wheel))
     _bring_into_the_kernel(set())
     # Numba has an older numba.cuda of its own, which cannot be unloaded.

@@ -150,5 +150,7 @@ def labs_that_use(library: str) -> list[str]:
     return [lab.number for lab in COURSE.labs.values() if library in lab.libraries]
 
 
-LARGE_LIBRARIES = tuple(sorted({name for lab in COURSE.labs.values() for name in lab.libraries}))
-"""Those that only some labs need."""
+NVCC = "nvcc"
+"""A lab lists it among its libraries, though it is a program."""
+LARGE_LIBRARIES = tuple(sorted({n for lab in COURSE.labs.values() for n in lab.libraries} - {NVCC}))
+"""Those that only some labs import."""

@@ -4,7 +4,7 @@ import traceback
 from collections.abc import Callable, Sequence
 
 from warplab.course.catalogue import LARGE_LIBRARIES
-from warplab.doctor import imports, jupyter, packages, storage, system
+from warplab.doctor import imports, jupyter, packages, programs, storage, system
 from warplab.doctor.findings import Finding
 from warplab.doctor.isolation import Outcome, started
 from warplab.doctor.report import as_report, can_run
@@ -64,7 +64,7 @@ def examine(timeout: float = STEP_SECONDS) -> list[Finding]:
     except OSError as error:
         cure = "See that the disk has room, and that TMPDIR names a folder that can be written to."
         findings.append(Finding("FAIL", "Imports", f"No probe could be started: {error}", cure))
-    return findings + _guarded(system.nsight, packages.versions)
+    return findings + _guarded(programs.nvcc, system.nsight, packages.versions)
 
 
 def _guarded(*probes: Callable[[], list[Finding]]) -> list[Finding]:

@@ -15,7 +15,8 @@ from warplab.classroom.grading.reference_submission import reference_submission
 from warplab.classroom.records_json import as_json
 from warplab.colab.notebook import large_libraries
 from warplab.colab.wheel import files_without_answers, make_wheel, zipped
-from warplab.course.catalogue import LARGE_LIBRARIES
+from warplab.course.catalogue import LARGE_LIBRARIES, NVCC
+from warplab_setup import NVCC_WHEELS
 
 FORMAT_VERSION = 1
 DEFAULT_MINUTES = 10
@@ -25,9 +26,13 @@ _COMMENT = f"warplab autograder, format {FORMAT_VERSION}".encode()
 _PINNED = ("numba", "llvmlite", "numpy", "scipy", "cuda", "cupy", "nvidia", *LARGE_LIBRARIES)
 
 
-def needs_pytorch(assignment: Assignment) -> bool:
+def _libraries(assignment: Assignment) -> set[str]:
     own_code = "\n".join(assignment.files.values())
-    return any(large_libraries(lab, own_code) for lab in assignment.labs)
+    return {name for lab in assignment.labs for name in large_libraries(lab, own_code)}
+
+
+def needs_pytorch(assignment: Assignment) -> bool:
+    return bool(_libraries(assignment) - {NVCC})
 
 
 def _requirements(assignment: Assignment, wheel: str) -> Iterator[str]:
@@ -77,5 +82,7 @@ def write_autograder(assignment: Assignment, path: Path, minutes: int | None = N
         SOLUTIONS_FILE: as_json(reference_submission(assignment)),
         **{f"{SETTINGS_FOLDER}/{name}": text for name, text in assignment.files.items()},
     }
+    if NVCC in _libraries(assignment):
+        files["nvcc.txt"] = "\n".join([*NVCC_WHEELS, ""])
     path.parent.mkdir(parents=True, exist_ok=True)
     write_whole(path, zipped(files, executables=("setup.sh", "run_autograder"), comment=_COMMENT))

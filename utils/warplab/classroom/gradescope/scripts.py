@@ -33,6 +33,15 @@ install --constraints constraints.txt || {
     install
 }
 
+if [ -f "$source/nvcc.txt" ]; then
+    "$uv" pip install --python "$python" --no-deps --requirements "$source/nvcc.txt" \
+        --target "$environment/venv/share/warplab/nvcc"
+    if ! command -v g++ >/dev/null; then
+        apt-get update
+        DEBIAN_FRONTEND=noninteractive apt-get install -y g++
+    fi
+fi
+
 export WARPLAB_CACHE="$environment/cache" HF_HOME="$environment/models"
 "$python" -P -m warplab.classroom.gradescope prepare "$(dirname "$source")"
 chmod -R a+rX,go-w "$environment"

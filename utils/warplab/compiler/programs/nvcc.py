@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -11,9 +12,9 @@ from pathlib import Path
 
 from warplab.errors import CompileError
 from warplab.hardware.gpus import Capability
+from warplab_setup import NVCC_PROGRAM, nvcc_folders
 
-# Outside site-packages, where Numba would take these libraries for those of its own compilers.
-OWN_NVCC = Path(sys.prefix, "share/warplab/nvcc/nvidia/cu13/bin/nvcc")
+INSTALL_COMMAND = f"{shlex.quote(sys.executable)} -m warplab_setup --nvcc"
 _VARIABLES = re.compile(r"NVCC_\w+|CPATH|C(PLUS)?_INCLUDE_PATH|LIBRARY_PATH|LD_RUN_PATH|\w+_FLAGS")
 _READ_BY_A_SHELL = '"$`\\\n'
 
@@ -26,11 +27,10 @@ class NvccFailure(CompileError):
 def nvcc_path() -> Path:
     if (chosen := os.environ.get("WARPLAB_NVCC")) and not shutil.which(chosen):
         raise CompileError(f"WARPLAB_NVCC names {chosen}, which is not a program.")
-    if not (found := shutil.which(chosen or OWN_NVCC) or shutil.which("nvcc")):
-        raise CompileError(
-            "a whole program needs nvcc, which is not installed. This adds it:"
-            f" {sys.executable} -m warplab_setup --nvcc"
-        )
+    # The one on the path is Colab's own.
+    choices = [chosen, *(str(folder / NVCC_PROGRAM) for folder in nvcc_folders()), "nvcc"]
+    if not (found := next(filter(None, map(shutil.which, filter(None, choices))), None)):
+        raise CompileError(f"nvcc is not installed. This adds it: {INSTALL_COMMAND}")
     return Path(found).resolve()
 
 
