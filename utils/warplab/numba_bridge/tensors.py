@@ -164,6 +164,7 @@ def with_copied_tensors(values: tuple[Any, ...], to_gpu: bool = False) -> tuple[
             continue
         if (storage := tensor.untyped_storage()) not in storages:
             storages[storage] = storage.cuda() if to_gpu and not tensor.is_cuda else storage.clone()
+            vars(storages[storage]).update(vars(storage))  # the mark of the emulated cuda device
         copy = tensor.detach().new_empty(0, device=storages[storage].device)
         copy.set_(storages[storage], tensor.storage_offset(), tensor.shape, tensor.stride())
         copies[id(tensor)] = copy.requires_grad_(tensor.requires_grad)

@@ -13,12 +13,13 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-_NO_WORK = re.compile(
+NO_WORK = re.compile(
     r"_unsafe_view|(new_)?empty.*|lift_fresh.*|_local_scalar_dense|is_\w+|sym_\w+|set_|resize_"
     r"|record_stream"
 )
 _OVERWRITES = ("zero_", "fill_", "copy_")
 _GIVES_THE_HOST_DATA = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_CUDA_DEVICE = "warplab.runtime.torch_cuda."
 _LAUNCHING = ("triton.", "warplab.runtime.", "warplab.numba_bridge.", "warplab.triton_bridge.")
 
 
@@ -78,7 +79,7 @@ class TorchObserver(TorchDispatchMode):
         if func.is_view or func.namespace == "profiler" or not _is_asked_by_user():
             return result
         name, outputs = func.overloadpacket.__name__, _storages(result)
-        if not _NO_WORK.fullmatch(name):
+        if not NO_WORK.fullmatch(name):
             self.operations.append(name)
         is_whole = name in _OVERWRITES and inputs[0].nbytes == inputs[0].untyped_storage().nbytes()
         uses_only_shape = name.endswith("_like") or name.startswith("new_")
@@ -138,7 +139,8 @@ def _is_asked_by_user() -> bool:
     """And not by the machinery of a launch, which copies tensors too."""
     for frame, _ in walk_stack(sys._getframe()):
         module = str(frame.f_globals.get("__name__"))
-        if module != __name__ and module.partition(".")[0] != "torch":
+        is_part_of_torch = module.partition(".")[0] == "torch" or module.startswith(_CUDA_DEVICE)
+        if module != __name__ and not is_part_of_torch:
             # The function that is profiled can be one of PyTorch's, such as a model.
             is_profiled = module == "warplab.runtime.device.launch_profiler"
             return is_profiled or not module.startswith(_LAUNCHING)

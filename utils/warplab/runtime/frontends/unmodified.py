@@ -1,4 +1,4 @@
-"""Run an unmodified Numba CUDA program on the emulator, as `python` would run it on a GPU."""
+"""Run an unmodified Python program on the emulator, as `python` would run it on a GPU."""
 
 import builtins
 import os
@@ -14,6 +14,7 @@ from unittest.mock import patch
 from warplab.errors import KernelError
 from warplab.numba_bridge.compatibility import brief, unmodified_program
 from warplab.runtime.backend import current_gpu, start
+from warplab.runtime.torch_cuda.offering import offer_cuda
 
 _STARTUP = str(Path(__file__).with_name("startup"))
 _OUR_FILES = (__file__, runpy.__file__, "<frozen runpy>")
@@ -31,13 +32,19 @@ def emulating(gpu: str | None) -> Iterator[str]:
         "WARPLAB_GPU": str(current_gpu().file or current_gpu().name),
         "PYTHONPATH": os.pathsep.join(dict.fromkeys(filter(None, [_STARTUP, *folders]))),
     }
-    with patch.dict(os.environ, inherited), unmodified_program():
+    with patch.dict(os.environ, inherited), unmodified_program(), ExitStack() as stack:
+        offer_cuda(stack)
         yield line
 
 
 def emulate_until_exit(gpu: str | None) -> str:
     """A program's threads and exit handlers may launch kernels after its last line."""
     return _until_exit.enter_context(emulating(gpu))
+
+
+def offer_cuda_until_exit() -> None:
+    """For a child process that has imported warplab itself, and so chooses its own backend."""
+    offer_cuda(_until_exit)
 
 
 def run_program(target: str, arguments: Sequence[str], is_module: bool, gpu: str | None) -> int:

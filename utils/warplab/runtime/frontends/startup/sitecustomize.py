@@ -1,7 +1,7 @@
-"""Put the emulator behind numba.cuda in each Python process that an emulated program starts.
+"""Put the emulator behind numba.cuda, PyTorch and Triton in each process that a program starts.
 
 Python imports this at start-up, because its folder is on PYTHONPATH. Nothing heavy is loaded
-unless the process imports numba.cuda.
+unless the process imports one of them.
 """
 
 import importlib.machinery
@@ -11,22 +11,31 @@ import sys
 from typing import Any
 
 
-class _AfterNumbaCuda:
+class _After:
+    def __init__(self, library: str) -> None:
+        self._library = library
+
     def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
-        if name != "numba.cuda":
+        if name != self._library:
             return None
         sys.meta_path.remove(self)
         spec: Any = importlib.util.find_spec(name)
         # A process that imports warplab first sets itself up.
-        if spec is None or "warplab" in sys.modules:
+        if spec is None or ("warplab" in sys.modules and name != "torch"):
             return spec
         execute = spec.loader.exec_module
 
         def execute_and_emulate(module: Any) -> None:
             execute(module)
-            # The import system does this only after we return.
-            vars(sys.modules["numba"])["cuda"] = module
-            importlib.import_module("warplab.runtime.frontends.unmodified").emulate_until_exit(None)
+            if name == "numba.cuda":
+                # The import system does this only after we return.
+                vars(sys.modules["numba"])["cuda"] = module
+            sets_itself_up = "warplab" in sys.modules
+            unmodified = importlib.import_module("warplab.runtime.frontends.unmodified")
+            if sets_itself_up:
+                unmodified.offer_cuda_until_exit()
+            else:
+                unmodified.emulate_until_exit(None)
 
         spec.loader.exec_module = execute_and_emulate
         return spec
@@ -41,5 +50,5 @@ def _run_shadowed_sitecustomize() -> None:
 
 
 if __name__ == "sitecustomize":
-    sys.meta_path.insert(0, _AfterNumbaCuda())
+    sys.meta_path[:0] = map(_After, ("numba.cuda", "torch", "triton"))
     _run_shadowed_sitecustomize()
