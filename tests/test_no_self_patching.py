@@ -12,6 +12,7 @@ ADAPTERS = {
     "numba_bridge/compiling.py",
     "numba_bridge/driver.py",
     "runtime/frontends/cupy_shim/patching.py",
+    "runtime/torch_cuda/patching.py",
 }
 
 

@@ -5,7 +5,7 @@ kernels and C++ code can use the memory. A TorchFunctionMode answers `device` an
 mark, and turns `device="cuda"` into the CPU. During a call on the device, a TorchDispatchMode marks
 the results, and refuses operands that are on the CPU.
 
-- `placement.is_on_cuda(tensor)` says whether a tensor is on the device, and `put_on_cuda` marks it.
+- `placement.is_on_cuda(tensor)` says whether a tensor is on the device; `put_on_cuda` marks it.
 - `operators.native_call()` surrounds C++ code whose new tensors are to be on the device.
 - `streams.current_number()` is the number of the stream that launches go to.
 - `offering.offer_cuda(stack)` provides the device until the stack closes.

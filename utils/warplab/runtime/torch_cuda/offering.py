@@ -21,10 +21,6 @@ def offer_cuda(stack: ExitStack) -> None:
 
             patching.install(waiting.pop())
 
-    def withdraw() -> None:
-        waiting.clear()
-        state.is_offered = False
-
-    state.is_offered = True
-    stack.callback(withdraw)
+    stack.enter_context(state.offered())
+    stack.callback(waiting.clear)
     wrapt.register_post_import_hook(install, "torch")

@@ -1,6 +1,8 @@
 """Which tensors are on the emulated device, and how much of its memory they take."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -18,12 +20,23 @@ class Usage:
     allocated: int = 0
     peak: int = 0
 
+    def reset_peak(self) -> None:
+        self.peak = self.allocated
+
 
 @dataclass
 class State:
     is_offered: bool = False
     is_used: bool = False
     memory: Usage = field(default_factory=Usage)
+
+    @contextmanager
+    def offered(self) -> Iterator[None]:
+        self.is_offered = True
+        try:
+            yield
+        finally:
+            self.is_offered = False
 
 
 state = State()

@@ -83,10 +83,6 @@ def _about_device(answer: Callable[[], Any]) -> Callable[..., Any]:
     return query
 
 
-def _reset_peak() -> None:
-    state.memory.peak = state.memory.allocated
-
-
 def _memory_stats() -> dict[str, int]:
     figures = {"current": state.memory.allocated, "peak": state.memory.peak}
     kinds = ("allocated", "active", "reserved")
@@ -126,7 +122,7 @@ _COMMON: dict[str, Any] = {
     "max_memory_allocated": _about_device(lambda: state.memory.peak),
     "max_memory_reserved": _about_device(lambda: state.memory.peak),
     "memory_stats": _about_device(_memory_stats),
-    "reset_peak_memory_stats": _about_device(_reset_peak),
+    "reset_peak_memory_stats": _about_device(state.memory.reset_peak),
     "reset_accumulated_memory_stats": _select,
 }
 _free_and_total = _about_device(lambda: (total_bytes() - state.memory.allocated, total_bytes()))
@@ -168,7 +164,7 @@ CUDA = _COMMON | {
     "default_stream": streams.default_stream,
     "ipc_collect": _nothing,
     "mem_get_info": _free_and_total,
-    "reset_max_memory_allocated": _about_device(_reset_peak),
+    "reset_max_memory_allocated": _about_device(state.memory.reset_peak),
     "default_generators": (generators.default,),
     "manual_seed": _seed,
     "manual_seed_all": _seed,
