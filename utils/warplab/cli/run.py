@@ -28,6 +28,14 @@ def _add_options(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--real-gpu", action="store_true", help="build a C++ program for your GPU, and run it there"
     )
+    command.add_argument(
+        "--profile", action="store_true", help="print each kernel's predicted profile at the end"
+    )
+    command.add_argument(
+        "--sample",
+        action="store_true",
+        help="profile, and run only a few blocks of a large launch: times, but no real results",
+    )
     command.add_argument("-m", dest="is_module", action="store_true", help="as in python -m")
 
 
@@ -74,12 +82,24 @@ def _run_cpp(command: command_line.CommandLine, options: argparse.Namespace) -> 
     if options.real_gpu:
         if options.gpu:
             raise ValueError("--gpu chooses a GPU to emulate, so it cannot go with --real-gpu")
+        if options.profile or options.sample:
+            raise ValueError("--profile and --sample are the emulator's. On a GPU, use ncu")
         cuda_program.run_on_gpu(command)
-    cuda_program.run_on_emulator(command, options.gpu)
+    cuda_program.run_on_emulator(command, options.gpu, options.profile, options.sample)
 
 
 def _run_python(program: Sequence[str], options: argparse.Namespace) -> int:
     warplab._load()
     from warplab.runtime.frontends.unmodified import run_program
+    from warplab.runtime.program_launches.runner import ProgramRunner
 
-    return run_program(program[0], program[1:], options.is_module, options.gpu)
+    runner = ProgramRunner(options.profile, options.sample)
+    runner.install()
+    try:
+        status = run_program(program[0], program[1:], options.is_module, options.gpu)
+    except SystemExit as stop:
+        if stop.code:
+            runner.finish(1)
+            raise
+        status = 0
+    return runner.finish(status)

@@ -29,6 +29,13 @@ class Footprint:
     def __init__(self) -> None:
         self._starts: dict[tuple[int, str, int], NDArray[np.bool_]] = {}
         self._bounds: dict[tuple[int, str, int], tuple[int, int]] = {}
+        self.known: list[tuple[str, Extent]] = []
+        """Extents that were worked out before, and count as noted."""
+
+    @property
+    def spanned_bytes(self) -> int:
+        """What `extents` has to go through."""
+        return sum(high - low for low, high in self._bounds.values())
 
     def note(self, base: int, size: int, kind: str, offsets: NDArray[np.int64], width: int) -> None:
         """Accesses of `width` bytes to the allocation of `size` at `base`. -1 is no offset."""
@@ -44,7 +51,7 @@ class Footprint:
 
     def extents(self) -> list[tuple[str, Extent]]:
         """Each with its kind of access, and the stores first."""
-        found = []
+        found = list(self.known)
         for (base, kind, width), (low, high) in self._bounds.items():
             used, reach = self._starts[base, kind, width][low:high].copy(), 1
             while reach < width:

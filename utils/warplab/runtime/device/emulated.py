@@ -1,6 +1,6 @@
 """An emulated GPU: its memory, its clock, and the launches that it runs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -59,7 +59,9 @@ class EmulatedDevice:
         self.profiler = profiler
         self._overwritten: list[dict[tuple[int, int], tuple[Bytes, Bytes]]] = []
         """For each scratch: the NumPy arrays that launches have changed, and what they held."""
-        self._l2, self._is_within = L2(gpu), False
+        self.runner: Callable[[EmulatedDevice, KernelCall], None] | None = None
+        """If set, it runs and times the launches that are not part of a `wl.profile`."""
+        self.l2, self._is_within = L2(gpu), False
         self._loaded: WeakValueDictionary[int, CompiledKernel] = WeakValueDictionary()
 
     def free_bytes(self) -> int:
@@ -184,7 +186,7 @@ class EmulatedDevice:
         self.time_copy(size, stream, engine, self.is_pinned(host_address), waits=stream == 0)
 
     def time_copy(self, size: int, stream: int, engine: str, is_pinned: bool, waits: bool) -> None:
-        gpu, l2 = (self.profiler.gpu, self.profiler.l2) if self.profiler else (self.gpu, self._l2)
+        gpu, l2 = (self.profiler.gpu, self.profiler.l2) if self.profiler else (self.gpu, self.l2)
         l2.make_room(size)
         if engine == SMS or self._is_within:
             self.clock.queue(stream, size / (gpu.dram_gbps * 1e9))
@@ -239,15 +241,18 @@ class EmulatedDevice:
             if self.profiler:
                 mapped = {region.base: host for region, host in _mapped.items()}
                 profile = self.profiler.profile(call, self.memory, mapped, self.tensors.storages())
-                self._queue(call, profile)
+                self.queue_launch(call, profile)
+                return
+            if self.runner:
+                self.runner(self, call)
                 return
             if self.clock.times_launches:
                 # The full run reports any fault.
                 with self.memory.scratch(), suppress(KernelError):
                     profile = profile_call(
-                        call, self.memory, self.gpu, self._l2, sample=True, prints=False
+                        call, self.memory, self.gpu, self.l2, sample=True, prints=False
                     )
-                    self._queue(call, profile)
+                    self.queue_launch(call, profile)
             run_in_full(call.on(self.gpu), self.memory)
 
     @contextmanager
@@ -261,7 +266,7 @@ class EmulatedDevice:
         uses = footprint.extents() if footprint else []
         self.stream_races.queue(f"the kernel {call.kernel.name}", call.stream, uses, call.arrays)
 
-    def _queue(self, call: KernelCall, profile: LaunchProfile) -> None:
+    def queue_launch(self, call: KernelCall, profile: LaunchProfile) -> None:
         """A launch of few blocks leaves SMs, and perhaps some bandwidth, to other streams."""
         seconds = profile.predicted.seconds
         share = max(profile.demand.blocks / profile.gpu.sms, max(profile.busy.values()) / seconds)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 
 from numba.core.registry import cpu_target
 from tqdm import tqdm
@@ -44,6 +44,12 @@ DEFAULT_MAX_SECONDS = 120
 SECONDS_PER_BLOCK = 2e-6
 PROGRESS_AFTER_SECONDS = 3
 MAX_L2_SHARE = 4 * 2**20
+
+
+class TooLargeError(LaunchError):
+    """Emulating every block would take `seconds`, which is over the limit."""
+
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -109,36 +115,59 @@ def run_blocks(call: KernelCall, memory: DeviceMemory, numbers: Numbers) -> None
 def profile_call(
     call: KernelCall, memory: DeviceMemory, gpu: GPU, l2: L2, *, sample: bool, prints: bool = True
 ) -> LaunchProfile:
-    call, kernel, occupancy = call.on(gpu), call.kernel, call.occupancy(gpu)
-    launch = call.for_emulator()
-    code = _machine_code(kernel, launch.module)
-    wave = min(launch.blocks, occupancy.blocks * gpu.sms)
-    l1_share = gpu.l1_kib * 1024 // math.ceil(wave / gpu.sms) - call.shared_bytes
-    counts = Counts(code.widths, l1_share, min(l2.capacity // wave, MAX_L2_SHARE))
-    trace = Trace(launch)
-    if sample:
-        _run_sample(call, memory, counts, trace, prints)
-    else:
-        _run_counted(call, memory, counts, trace)
+    return CountedCall(call, memory, gpu, sample=sample, prints=prints).profile(l2)
 
-    placement = Placement(kernel, code, call.shared_bytes, occupancy, gpu)
-    sharing = partial(find_sharing, launch, memory, wave)
-    work, demand = demand_of(placement, launch.blocks, counts, l2, sharing)
-    prediction = predict(demand)
-    return LaunchProfile(
-        kernel.name,
-        call.grid,
-        call.block,
-        kernel.registers,
-        call.shared_bytes,
-        gpu,
-        occupancy,
-        prediction,
-        demand,
-        work,
-        trace,
-        kernel,
-    )
+
+class CountedCall:
+    """A call that has run with counters. Its time also depends on what it finds in L2."""
+
+    @within_max_seconds()
+    def __init__(
+        self, call: KernelCall, memory: DeviceMemory, gpu: GPU, *, sample: bool, prints: bool
+    ) -> None:
+        call, kernel, occupancy = call.on(gpu), call.kernel, call.occupancy(gpu)
+        self.launch = launch = call.for_emulator()
+        code = _machine_code(kernel, launch.module)
+        wave = min(launch.blocks, occupancy.blocks * gpu.sms)
+        l1_share = gpu.l1_kib * 1024 // math.ceil(wave / gpu.sms) - call.shared_bytes
+        self.counts = Counts(code.widths, l1_share, min(L2(gpu).capacity // wave, MAX_L2_SHARE))
+        self._trace = Trace(launch)
+        if sample:
+            _run_sample(call, memory, self.counts, self._trace, prints)
+        else:
+            _run_counted(call, memory, self.counts, self._trace)
+        self._placement = Placement(kernel, code, call.shared_bytes, occupancy, gpu)
+        self._sharing = cache(partial(find_sharing, launch, memory, wave))
+        self._profiles: dict[object, tuple[LaunchProfile, dict[int, int]]] = {}
+
+    def profile(self, l2: L2) -> LaunchProfile:
+        """It leaves `l2` as the launch would."""
+        if (before := tuple(l2.arrays.items())) not in self._profiles:
+            self._profiles[before] = self._predict(l2), l2.arrays
+        profile, after = self._profiles[before]
+        l2.arrays = dict(after)
+        return profile
+
+    @within_max_seconds()
+    def _predict(self, l2: L2) -> LaunchProfile:
+        place, launch = self._placement, self.launch
+        work, demand = demand_of(
+            place, launch.blocks, self.counts, l2, lambda wanted: self._sharing(tuple(wanted))
+        )
+        return LaunchProfile(
+            place.kernel.name,
+            launch.grid,
+            launch.block,
+            place.kernel.registers,
+            place.shared_bytes,
+            place.gpu,
+            place.occupancy,
+            predict(demand),
+            demand,
+            work,
+            self._trace,
+            place.kernel,
+        )
 
 
 @lru_cache(maxsize=64)
@@ -212,9 +241,19 @@ def seconds_in_full(launch: Launch, memory: DeviceMemory) -> float:
     may_wait = any(map(has_flags, launch.module.functions.values()))
     with memory.scratch(), suppress(*[HangError] * may_wait):
         run_launch(launch, memory, counts=counts, sample=True, find_faults=False, prints=False)
+    return seconds_by_rates(launch, counts)
+
+
+def seconds_by_rates(launch: Launch, counts: Counts) -> float:
     instructions = sum(len(block.instructions) * count for block, count in counts.threads.items())
     seconds = instructions * SECONDS_PER_THREAD_INSTRUCTION
     return max(seconds, launch.blocks * SECONDS_PER_BLOCK)
+
+
+def rough_duration(seconds: float) -> str:
+    units = [("days", 86_400), ("hours", 3600), ("minutes", 60)]
+    long = (f"{seconds / size:,.0f} {unit}" for unit, size in units if seconds > 2 * size)
+    return next(long, format_seconds(seconds, 2))
 
 
 def _refuse_if_too_large(launch: Launch, memory: DeviceMemory, share: float = 1) -> None:
@@ -222,14 +261,13 @@ def _refuse_if_too_large(launch: Launch, memory: DeviceMemory, share: float = 1)
         return
     seconds = seconds_in_full(launch, memory) * share
     if seconds > max_seconds() or launch.blocks > MAX_BLOCKS:
-        units = [("days", 86_400), ("hours", 3600), ("minutes", 60)]
-        long = (f"{seconds / size:,.0f} {unit}" for unit, size in units if seconds > 2 * size)
-        estimate = next(long, format_seconds(seconds, 2))
-        raise LaunchError(
-            f"emulating all {launch.blocks:,} blocks would take about {estimate}. Use smaller"
-            " arrays to see results, and wl.bench or wl.profile(..., sample=True) for time and"
-            " counters"
+        error = TooLargeError(
+            f"emulating all {launch.blocks:,} blocks would take about {rough_duration(seconds)}."
+            " Use smaller arrays to see results, and wl.bench or wl.profile(..., sample=True) for"
+            " time and counters"
         )
+        error.seconds = seconds
+        raise error
 
 
 def max_seconds() -> float:

@@ -8,7 +8,7 @@ import os
 import signal
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NoReturn
 
@@ -19,15 +19,19 @@ from warplab.errors import KernelError
 from warplab.hardware import DEFAULT_GPU, find_gpu
 
 _libc = ctypes.CDLL(None)
+_ExitHandler = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_void_p)
 
 
-def run_on_emulator(command: CommandLine, gpu: str | None) -> NoReturn:
+def run_on_emulator(
+    command: CommandLine, gpu: str | None, profile: bool = False, sample: bool = False
+) -> NoReturn:
     """The process ends as the program does, or with 1 at a fault."""
     gpu = (gpu or os.environ.get("WARPLAB_GPU", "")).strip() or DEFAULT_GPU
     with ThreadPoolExecutor(1) as pool:
         building = pool.submit(program.compile_for_emulator, command, find_gpu(gpu))
         from warplab.runtime.backend import start
         from warplab.runtime.cudart.loading import Loader
+        from warplab.runtime.program_launches.runner import ProgramRunner
 
         print(start(gpu, "emulator"), file=sys.stderr, flush=True)
     try:
@@ -42,6 +46,10 @@ def run_on_emulator(command: CommandLine, gpu: str | None) -> NoReturn:
     # A failed assert prints this name.
     short_name = ctypes.c_char_p.in_dll(_libc, "program_invocation_short_name")
     short_name.value = os.path.basename(words[0])
+    (runner := ProgramRunner(profile, sample)).install()
+    # Before the program's own exit handlers, so that it runs after them.
+    at_exit = _ExitHandler(lambda status, _: _finish(runner.finish, status))
+    _libc.on_exit(at_exit, None)
     _restore_signals()
     main = ctypes.CDLL(str(library)).main
     # C's exit, because the program's destructors may call the runtime, and so need Python.
@@ -61,6 +69,12 @@ def run_on_gpu(command: CommandLine) -> NoReturn:
     _warn(units)
     _restore_signals()
     os.execv(executable, [command.name, *command.arguments])
+
+
+def _finish(finish: Callable[[int], int], status: int) -> None:
+    _libc.fflush(None)
+    if (final := finish(status)) != status:
+        os._exit(final)
 
 
 def _warn(units: Sequence[ObjectFile]) -> None:
