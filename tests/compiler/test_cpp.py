@@ -35,7 +35,6 @@ def test_a_fault_in_an_asm_wrapper_names_the_call_and_the_array():
 
 def test_a_kernel_that_cannot_be_found():
     source = "__global__ void scale(float* x) {}"
-    fault(wl.CompileError, wl.RawKernel(source, "scale").compile, 'extern "C"')
     fault(wl.CompileError, wl.RawKernel('extern "C" ' + source, "scal").compile, "It has: scale")
     fault(wl.CompileError, wl.RawKernel(source, "scal").compile, "It has: scale")
     fault(wl.CompileError, wl.RawKernel("", "scale").compile, "__global__")

@@ -10,13 +10,15 @@ from numba.cuda.cudadrv import devicearray, driver
 
 from warplab.hardware import find_gpu
 from warplab.runtime import backend
+from warplab.runtime.cuda_cpp.launch_plans import module_on_gpu
 from warplab.runtime.session import Session
 
 
 @contextmanager
-def stubbed_gpu(function, gpu="T4"):
-    """`function` takes the place of every kernel that CuPy loads."""
-    module = SimpleNamespace(get_function=lambda name: function)
+def stubbed_gpu(function, gpu="T4", asked=None):
+    """`function` takes the place of every kernel that CuPy loads. `asked` gets their names."""
+    asked = [] if asked is None else asked
+    module = SimpleNamespace(get_function=lambda name: asked.append(name) or function)
     cupy = SimpleNamespace(RawModule=lambda path: module)
     cupy.cuda = SimpleNamespace(Stream=object, ExternalStream=lambda ptr: SimpleNamespace(ptr=ptr))
     before, sys.modules["cupy"] = sys.modules.get("cupy"), cupy
@@ -24,6 +26,7 @@ def stubbed_gpu(function, gpu="T4"):
         with patch.object(backend, "_session", Session(find_gpu(gpu))):
             yield
     finally:
+        module_on_gpu.cache_clear()
         del sys.modules["cupy"]
         if before:
             sys.modules["cupy"] = before

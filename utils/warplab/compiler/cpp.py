@@ -3,10 +3,12 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import lru_cache, partial
 
-from warplab.compiler import cpp_log, cpp_source, nvidia
+from warplab.compiler import cpp_log, cpp_source, nvidia, standard_headers
 from warplab.compiler.cache import cached_build
+from warplab.compiler.cpp_names import find_entry, is_expression
 from warplab.compiler.headers import own_headers
 from warplab.compiler.kernel import Build, CompiledKernel
 from warplab.compiler.toolkit import cupy_include_folders
@@ -27,42 +29,107 @@ def with_standard(options: Sequence[str]) -> tuple[str, ...]:
     return tuple(options) if named else (*options, "-std=c++17")
 
 
+@dataclass(frozen=True, eq=False)
+class CompiledModule:
+    """One source. Its kernels share its __device__ and __constant__ variables."""
+
+    build: Build
+    source: Source
+    warnings: tuple[str, ...]
+    mangled: dict[str, str]
+    """For each name expression."""
+
+
 def compile_cpp(
     code: str,
     name: str,
     capability: Capability,
     options: tuple[str, ...] = (),
     places: tuple[Place, ...] = (),
+    expressions: tuple[str, ...] = (),
 ) -> CompiledKernel:
+    """`expressions` name other instances of templates, to be built into the same module."""
+    if is_expression(name) and name not in expressions:
+        expressions = (*expressions, name)
+    return _kernel_of(
+        compile_module(code, capability, options, places, expressions), code, name, options
+    )
+
+
+@lru_cache(maxsize=128)
+def _kernel_of(
+    module: CompiledModule, code: str, name: str, options: tuple[str, ...]
+) -> CompiledKernel:
+    entry = find_entry(parse(module.build.ptx), module.mangled.get(name, name), code)
+    origin = {"code": code, "options": list(options)}
+    if module.mangled:
+        origin["name_expressions"] = list(module.mangled)
+    return CompiledKernel(
+        name, entry, module.build, module.source, "CUDA C++", {}, origin, module.warnings
+    )
+
+
+def compile_module(
+    code: str,
+    capability: Capability,
+    options: tuple[str, ...] = (),
+    places: tuple[Place, ...] = (),
+    expressions: tuple[str, ...] = (),
+) -> CompiledModule:
     # No cache can see inside the user's own headers, so such a source is compiled afresh.
     compile_ = _compile if own_headers(code, options) else _compile_once
-    return compile_(code, name, capability, options, places)
+    return compile_(code, capability, options, places, tuple(dict.fromkeys(expressions)))
+
+
+def _build(
+    code: str,
+    architecture: str,
+    options: tuple[str, ...],
+    expressions: Sequence[str],
+    typed: Source,
+) -> Build:
+    flags = (*with_standard(options), *CUPY_OPTIONS, *(f"-I{d}" for d in cupy_include_folders()))
+    headers: dict[str, str] = {}
+    while True:
+        given = (
+            code,
+            architecture,
+            flags,
+            *((headers, expressions) if headers or expressions else ()),
+        )
+        build = partial(nvidia.build_cpp, *given)
+        try:
+            return build() if own_headers(code, options) else cached_build(("C++", *given), build)
+        except nvidia.CompilerFailure as failure:
+            log = str(failure)
+        wanted = standard_headers.wanted_by(log)
+        first = [flag for name in wanted or () if (flag := f"--pre-include={name}") not in flags]
+        if wanted is None or (headers and not first):
+            break
+        headers, flags = standard_headers.HEADERS, (*flags, *first)
+    if rejected := re.search(r"ptx input, line (\d+); error\s*: (.*)", log):
+        ptx = nvidia.cpp_to_ptx(*given)
+        source = Source(_files(ptx, code), places=typed.places)
+        raise _rejected_instruction(rejected[2], int(rejected[1]), ptx, source)
+    first_error = re.search(r"^(.*?)\(\d+\): error[^:]*: (.*)", log, re.MULTILINE)
+    if first_error and first_error[1] == "__nv_name_map":
+        raise CompileError(
+            f"{first_error[2]}. That is in a kernel's name: {', '.join(expressions)}"
+        )
+    raise cpp_log.first_error(log, typed)
 
 
 def _compile(
-    code: str, name: str, capability: Capability, options: tuple[str, ...], places: Sequence[Place]
-) -> CompiledKernel:
+    code: str,
+    capability: Capability,
+    options: tuple[str, ...],
+    places: Sequence[Place],
+    expressions: tuple[str, ...],
+) -> CompiledModule:
     architecture = "{}{}".format(*capability) + "a" * (capability == HOPPER)
-    flags = (*with_standard(options), *CUPY_OPTIONS, *(f"-I{d}" for d in cupy_include_folders()))
     typed = Source({nvidia.SOURCE_NAME: code.split("\n")}, places=places)
-
-    def build() -> Build:
-        try:
-            return nvidia.build_cpp(code, architecture, flags)
-        except nvidia.CompilerFailure as failure:
-            if rejected := re.search(r"ptx input, line (\d+); error\s*: (.*)", str(failure)):
-                ptx = nvidia.cpp_to_ptx(code, architecture, flags)
-                source = Source(_files(ptx, code), places=places)
-                raise _rejected_instruction(rejected[2], int(rejected[1]), ptx, source) from None
-            raise cpp_log.first_error(str(failure), typed) from None
-
-    key = "C++", code, architecture, flags
-    built = build() if own_headers(code, options) else cached_build(key, build)
-
+    built = _build(code, architecture, options, expressions, typed)
     module = parse(built.ptx)
-    kernels = [function.name for function in module.functions.values() if function.is_kernel]
-    if name not in kernels:
-        raise _missing_kernel(name, kernels)
     scopes = [module.variables, *(function.variables for function in module.functions.values())]
     text = cpp_source.with_macros(code, options)
     arrays = {
@@ -72,9 +139,8 @@ def _compile(
         if variable.space in ("shared", "const", "global")
     }
     source = Source(_files(built.ptx, code), arrays | cpp_source.local_arrays(text), places=places)
-    origin = {"code": code, "options": list(options)}
-    warnings = cpp_log.warnings(built.log, typed)
-    return CompiledKernel(name, name, built, source, "CUDA C++", origin=origin, warnings=warnings)
+    mangled = dict(zip(expressions, built.log.split("\n")[-len(expressions) :], strict=False))
+    return CompiledModule(built, source, cpp_log.warnings(built.log, typed), mangled)
 
 
 _compile_once = lru_cache(maxsize=128)(_compile)
@@ -93,15 +159,3 @@ def _rejected_instruction(problem: str, ptx_line: int, ptx: str, source: Source)
                 if instruction.ptx_line == ptx_line:
                     problem += f"\n  {source.quote(instruction)}"
     return CompileError(problem)
-
-
-def _missing_kernel(name: str, kernels: list[str]) -> CompileError:
-    if any(f"{len(name)}{name}" in kernel for kernel in kernels):
-        return CompileError(
-            f"C++ renamed the kernel {name}, so it cannot be found. "
-            f'Declare it as: extern "C" __global__ void {name}(...)'
-        )
-    mangled = ((kernel, re.match(r"_Z(\d+)(.*)", kernel)) for kernel in kernels)
-    kernels = [parts[2][: int(parts[1])] if parts else kernel for kernel, parts in mangled]
-    found = f"It has: {', '.join(kernels)}." if kernels else "A kernel is marked __global__."
-    return CompileError(f"the source has no kernel called {name}. {found}")

@@ -2,13 +2,14 @@
 
 import re
 
-_DECLARE_MAP = (
-    "NVRTC cannot read cuda.h. Declare the type: struct alignas(64) CUtensorMap"
-    " { char opaque[128]; };"
-)
 # By what the compiler says; the second pattern, if any, must be on the learner's line.
 _ADVICE = [
-    ('"CUtensorMap" is undefined', "", _DECLARE_MAP),
+    ('"CUtensorMap" is undefined', "", "Add #include <cuda.h>."),
+    (
+        "linkage specification is not allowed",
+        "template",
+        'A template cannot be extern "C". Leave that out, and name the kernel as in "k<4>".',
+    ),
     ("must have class type", r"\.", "A pointer has no .size or .shape. Sizes come as parameters."),
     (
         "pointer-to-object type",

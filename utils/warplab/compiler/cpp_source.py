@@ -24,9 +24,9 @@ _SPELLINGS: dict[type, str] = {
     np.float32: "float|float2|float3|float4",
     np.float64: "double|double2",
     np.int16: "short|int16_t",
-    np.uint16: "unsigned short|uint16_t",
+    np.uint16: "unsigned short|ushort|uint16_t",
     np.int32: "int|int32_t",
-    np.uint32: "unsigned|unsigned int|uint32_t",
+    np.uint32: "unsigned|uint|unsigned int|uint32_t",
     np.int64: "long|long long|long int|long long int|int64_t|ptrdiff_t",
     np.uint64: "unsigned long|unsigned long long|unsigned long long int|uint64_t|size_t",
     np.int8: "char|signed char|int8_t",
@@ -61,15 +61,30 @@ def _without_comments(source: str) -> str:
 
 
 def parameters(source: str, kernel: str, count: int) -> list[Parameter]:
-    pattern = rf"__global__[^;{{}}]*?\b{re.escape(kernel)}\s*\(([^()]*)\)"
-    signature = re.search(pattern, _without_comments(source))
-    declarations = re.split(r",(?![^<]*>)", signature[1]) if signature else []
-    if len(declarations) != count:
+    """`kernel` may have namespaces and a template's arguments, as in ns::k<float, 4>."""
+    name, _, arguments = kernel.rstrip().removesuffix(">").partition("<")
+    name = re.escape(name.split("::")[-1].strip("& "))
+    pattern = (
+        rf"(?:\btemplate\s*<([^;{{}}]*?)>[^;{{}}<>]*?)?__global__[^;{{}}]*?\b{name}\s*\(([^()]*)\)"
+    )
+    readings = []
+    for template, signature in re.findall(pattern, _without_comments(source)):
+        names = [re.sub(r"=.*", "", each).split()[-1] for each in _listed(template) if each]
+        types = dict(zip(names, _listed(arguments), strict=False))
+        if len(declarations := _listed(signature)) == count:
+            readings.append([_parameter(each, types) for each in declarations])
+    # Kernels of one name may differ in their types.
+    if len({tuple((each.is_pointer, str(each.dtype)) for each in read) for read in readings}) != 1:
         return [Parameter(f"argument {n}", f"argument {n}") for n in range(1, count + 1)]
-    return [_parameter(" ".join(declaration.split())) for declaration in declarations]
+    return readings[-1]
 
 
-def _parameter(declaration: str) -> Parameter:
+def _listed(text: str) -> list[str]:
+    return [" ".join(each.split()) for each in re.split(r",(?![^<]*>)", text)]
+
+
+def _parameter(declaration: str, types: dict[str, str]) -> Parameter:
+    declaration = re.sub(r"\w+", lambda word: types.get(word[0]) or word[0], declaration)
     words = re.findall(r"[\w:]+", re.sub(rf"{_QUALIFIERS}|\[.*\]", " ", declaration))
     stars = declaration.count("*") + ("[" in declaration)
     dtype = _DTYPES.get(" ".join(words[:-1])) if stars <= 1 else None
@@ -79,7 +94,7 @@ def _parameter(declaration: str) -> Parameter:
 
 def array_label(source: str, variable: Variable) -> ArrayLabel:
     """Name a shared, constant or global variable, with its shape where that can be worked out."""
-    name, text = _unmangle(variable.name), _without_comments(source)
+    name, text = unmangle(variable.name), _without_comments(source)
     keywords = "shared" if variable.space == "shared" else "constant|device"
     pattern = rf"__(?:{keywords})__([^;{{}}]*?)\b{re.escape(name)}\s*((?:\[[^\]]*\])*)"
     for before, brackets in re.findall(pattern + r"\s*[,;=]", text):
@@ -100,6 +115,15 @@ def array_label(source: str, variable: Variable) -> ArrayLabel:
     return ArrayLabel(name)
 
 
+def element_type(source: str, name: str) -> np.dtype | None:
+    """Of a __device__ or __constant__ variable, if its declaration spells a plain type."""
+    pattern = rf"__(?:constant|device)__([\w\s]*?)\b{re.escape(name)}\s*[\[;=,]"
+    if not (found := re.search(pattern, _without_comments(source))):
+        return None
+    words = re.sub(rf"{_QUALIFIERS}|\b(static|__(constant|device|managed)__)\b", "", found[1])
+    return _DTYPES.get(" ".join(words.split()))
+
+
 def local_arrays(source: str) -> dict[str, ArrayLabel]:
     """The arrays that are declared with a plain type and no memory space."""
     text, labels = _without_comments(source), {}
@@ -111,7 +135,7 @@ def local_arrays(source: str) -> dict[str, ArrayLabel]:
     return labels
 
 
-def _unmangle(symbol: str) -> str:
+def unmangle(symbol: str) -> str:
     """The last identifier of a mangled name: _ZZ6matmulE6tile_a is tile_a."""
     if not symbol.startswith("_Z"):
         return symbol

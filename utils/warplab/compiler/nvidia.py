@@ -3,7 +3,7 @@
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -22,8 +22,19 @@ class CompilerFailure(Exception):
     """Carries the compiler's whole log, for a caller who knows the source to shorten."""
 
 
-def _nvrtc(source: str, options: Sequence[str], outputs: Sequence[str]) -> list[bytes]:
-    _, program = nvrtc.nvrtcCreateProgram(source.encode(), SOURCE_NAME.encode(), 0, [], [])
+def _nvrtc(
+    source: str,
+    options: Sequence[str],
+    outputs: Sequence[str],
+    headers: Mapping[str, str] | None = None,
+    expressions: Sequence[str] = (),
+) -> list[bytes]:
+    """The outputs, and then the mangled name for each of `expressions`."""
+    names = [name.encode() for name in headers or {}]
+    texts = [text.encode() for text in (headers or {}).values()]
+    _, program = nvrtc.nvrtcCreateProgram(
+        source.encode(), SOURCE_NAME.encode(), len(names), texts, names
+    )
 
     def fetch(output: str) -> bytes:
         _, size = getattr(nvrtc, f"nvrtcGet{output}Size")(program)
@@ -33,10 +44,13 @@ def _nvrtc(source: str, options: Sequence[str], outputs: Sequence[str]) -> list[
 
     try:
         flags = [flag.encode() for flag in (*options, *(f"-I{d}" for d in include_folders()))]
+        for expression in expressions:
+            nvrtc.nvrtcAddNameExpression(program, expression.encode())
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             raise CompilerFailure(_text(fetch("ProgramLog")))
-        return [fetch(output) for output in outputs]
+        mangled = [nvrtc.nvrtcGetLoweredName(program, each.encode())[1] for each in expressions]
+        return [*map(fetch, outputs), *mangled]
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 
@@ -55,16 +69,29 @@ def _uncached() -> tuple[str, ...]:
     return ("--no-cache",)
 
 
-def build_cpp(source: str, architecture: str, options: Sequence[str]) -> Build:
+def build_cpp(
+    source: str,
+    architecture: str,
+    options: Sequence[str],
+    headers: Mapping[str, str] | None = None,
+    expressions: Sequence[str] = (),
+) -> Build:
+    """The log ends with a line for each of `expressions`, such as k<4>: its mangled name."""
     flags = [f"-arch=sm_{architecture}", "-lineinfo", "--ptxas-options=-v", *_uncached(), *options]
-    ptx, cubin, log = _nvrtc(source, flags, ("PTX", "CUBIN", "ProgramLog"))
-    return Build(_text(ptx), cubin, _text(log))
+    ptx, cubin, *log = _nvrtc(source, flags, ("PTX", "CUBIN", "ProgramLog"), headers, expressions)
+    return Build(_text(ptx), cubin, _text(b"\n".join(log)))
 
 
-def cpp_to_ptx(source: str, architecture: str, options: Sequence[str]) -> str:
+def cpp_to_ptx(
+    source: str,
+    architecture: str,
+    options: Sequence[str],
+    headers: Mapping[str, str] | None = None,
+    expressions: Sequence[str] = (),
+) -> str:
     """Stops before the assembler, so it gives PTX that the assembler would reject."""
     flags = [f"-arch=compute_{architecture}", "-lineinfo", *options]
-    return _text(_nvrtc(source, flags, ("PTX",))[0])
+    return _text(_nvrtc(source, flags, ("PTX",), headers, expressions)[0])
 
 
 def cpp_to_lto(source: str, architecture: str, options: Sequence[str]) -> bytes:

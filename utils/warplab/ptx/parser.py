@@ -6,6 +6,7 @@ import re
 from collections import ChainMap
 from dataclasses import replace
 from functools import lru_cache
+from weakref import WeakValueDictionary
 
 from warplab.ptx.constants import constant, starts_constant
 from warplab.ptx.folding import fold_copied_constants
@@ -36,12 +37,19 @@ Scope = ChainMap[str, str]
 Position = tuple[int, int, int]
 
 
+_in_use: WeakValueDictionary[str, Module] = WeakValueDictionary()
+"""A module's global variables belong to the object, so a text has only one at a time."""
+
+
 @lru_cache(maxsize=64)
 def parse(text: str) -> Module:
     """Raises CompileError, naming the line, for text that is not PTX."""
+    if module := _in_use.get(text):
+        return module
     module = _Parser(text).module()
     for function in module.functions.values():
         fold_copied_constants(function)
+    _in_use[text] = module
     return module
 
 

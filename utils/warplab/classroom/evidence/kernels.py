@@ -50,7 +50,8 @@ def _compile(encoded: dict[str, Any], capability: Capability) -> CompiledKernel:
     if encoded["language"] == "CUDA C++":
         for option in origin["options"]:
             require(_CPP_OPTION.fullmatch(option), f"the compiler's option {option} is not allowed")
-        return compile_cpp(origin["code"], name, capability, tuple(origin["options"]))
+        options, expressions = tuple(origin["options"]), tuple(origin.get("name_expressions", ()))
+        return compile_cpp(origin["code"], name, capability, options, expressions=expressions)
     build = {"Numba": rebuild_numba, TRITON: rebuild_triton}[encoded["language"]]
     return build(name, origin, capability)
 

@@ -23,6 +23,8 @@ from warplab.runtime.cuda_cpp.tensor_map import TensorMap
 from warplab.runtime.device.kernel_call import stream_number
 
 MAX_PLANS = 1024
+_folders: list[tempfile.TemporaryDirectory[str]] = []
+"""Kept, because CuPy reads a module's file only when it needs it."""
 
 
 @dataclass(frozen=True)
@@ -37,18 +39,24 @@ class _Plan:
     """The position of a tensor, if there is one, whose current stream the launch takes."""
 
 
+@cache
+def module_on_gpu(cubin: bytes) -> Any:
+    """Loaded once, so that the kernels of one source share its global variables."""
+    import cupy
+
+    # CuPy is handed the build that was checked and counted. Its own could not be for sm_90a.
+    folder = tempfile.TemporaryDirectory()
+    _folders.append(folder)
+    (path := Path(folder.name, "kernel.cubin")).write_bytes(cubin)
+    return cupy.RawModule(path=str(path))
+
+
 class LoadedKernel:
     """One build, loaded on the GPU, with a plan for each signature that has passed the checks."""
 
-    def __init__(self, compiled: CompiledKernel, name: str) -> None:
-        import cupy
-
+    def __init__(self, compiled: CompiledKernel) -> None:
         self.compiled = compiled
-        # CuPy is handed the build that was checked and counted. Its own could not be for sm_90a.
-        self._folder = tempfile.TemporaryDirectory()
-        cubin = Path(self._folder.name, "kernel.cubin")
-        cubin.write_bytes(compiled.build.cubin)
-        self._function = cupy.RawModule(path=str(cubin)).get_function(name)
+        self._function = module_on_gpu(compiled.build.cubin).get_function(compiled.entry)
         self._max_dynamic_shared: int | None = None
         self._plans: dict[Hashable, _Plan] = {}
 

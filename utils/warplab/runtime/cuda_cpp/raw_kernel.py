@@ -16,9 +16,12 @@ from warplab.definitions.judging import on_start
 from warplab.errors import LaunchError, UnsupportedError, without_internals
 from warplab.hardware.gpus import Capability
 from warplab.numba_bridge.launches import Stage
+from warplab.ptx.parser import parse
+from warplab.ptx.program import Module
 from warplab.runtime.backend import current, submit
 from warplab.runtime.compile_targets import compile_for, target
 from warplab.runtime.cuda_cpp.launch_plans import LoadedKernel, bytes_of
+from warplab.runtime.cuda_cpp.module_globals import global_array
 from warplab.runtime.cuda_cpp.raw_arguments import Argument, bind
 from warplab.runtime.device.call_site import at_the_call
 from warplab.runtime.launch_modes import RunOnGPU
@@ -28,22 +31,34 @@ from warplab.runtime.stride_warnings import warn_of_ignored_layouts
 class RawKernel:
     """A CUDA C++ kernel, made and called like `cupy.RawKernel`. Its first launch compiles it.
 
-    `code` is the source, `name` is the kernel's name in it, and `options` are compiler flags.
-    `backend` must be "nvrtc".
+    `code` is the source, and `options` are compiler flags. `name` is the kernel's name in it, such
+    as "scale" or, for a template, "scale<float, 4>". `name_expressions` lists other instances to
+    build with it, so that they share its global variables. `backend` must be "nvrtc".
     """
 
     def __init__(
-        self, code: str, name: str, options: Sequence[str] = (), backend: str = "nvrtc"
+        self,
+        code: str,
+        name: str,
+        options: Sequence[str] = (),
+        backend: str = "nvrtc",
+        *,
+        name_expressions: Sequence[str] = (),
     ) -> None:
         if not isinstance(code, str) or not isinstance(name, str) or isinstance(options, str):
             raise TypeError(
                 "RawKernel takes the source text, the kernel's name and a tuple of options."
             )
+        if isinstance(name_expressions, str):
+            raise TypeError('name_expressions is a list of names, such as ["k<4>", "k<8>"].')
         if backend != "nvrtc":
             raise UnsupportedError(f"RawKernel compiles with NVRTC only, and not with {backend}.")
         self.code, self.name, self.options = code, name, tuple(options)
+        self.name_expressions = tuple(name_expressions)
         self._documents = documents()
         self._builds: dict[Capability, CompiledKernel] = {}
+        self._modules: dict[Capability, Module] = {}
+        """Kept, because the emulator keeps a module's global variables only as long."""
         self._loaded: LoadedKernel | None = None
         """On a real GPU. Whatever drops a build must drop this too."""
         self.max_dynamic_shared_size_bytes: int | None = None
@@ -83,9 +98,20 @@ class RawKernel:
                 _with_headers.setdefault(self, headers)
             places = locate(self.code, self._documents)
             self._builds[capability] = compile_cpp(
-                self.code, self.name, capability, self.options, places
+                self.code, self.name, capability, self.options, places, self.name_expressions
             )
+            self._modules[capability] = parse(self._builds[capability].build.ptx)
         return self._builds[capability]
+
+    def get_global(self, name: str, dtype: Any = None) -> Any:
+        """The source's `__device__` or `__constant__` variable `name`, as a device array.
+
+        It has the declared type, or `dtype` if that is given. A struct comes as bytes.
+        """
+        with without_internals():
+            compile_for(current().gpu, self.compiled_for)
+            kernel = self.compiled_for(target(current().gpu))
+            return global_array(kernel.build, kernel.source, self.code, name, dtype)
 
     @property
     def num_regs(self) -> int:
@@ -150,7 +176,7 @@ class _RawLaunch:
         # On a Volta, the machine code that is counted may not be that which runs.
         build = kernel.compiled_for(target(current().gpu))
         if kernel._loaded is None or kernel._loaded.compiled is not build:
-            kernel._loaded = LoadedKernel(build, self.name)
+            kernel._loaded = LoadedKernel(build)
         kernel._loaded.allow_shared(self.max_dynamic_shared)
         written = self.grid, self.block, self.values
         kernel._loaded.launch(grid, block, arguments, self.shared_bytes, self.stream, written)

@@ -1,7 +1,7 @@
 """cupy.ndarray, in emulated memory."""
 
 from collections.abc import Callable
-from types import SimpleNamespace
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
@@ -33,16 +33,47 @@ def device() -> EmulatedDevice:
     return emulated
 
 
+@dataclass(frozen=True)
+class MemoryPointer:
+    ptr: int
+    mem: Any
+    """What keeps the memory alive."""
+
+    def __int__(self) -> int:
+        return self.ptr
+
+    def __add__(self, offset: int) -> "MemoryPointer":
+        return MemoryPointer(self.ptr + offset, self.mem)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return refusal(f"cupy.cuda.MemoryPointer.{name}")
+
+
 class ndarray:
     """`_layout` is a host array that is never used for its values. NumPy works out views on it."""
 
     _LAYOUT = ("shape", "dtype", "size", "ndim", "nbytes", "itemsize", "strides", "flags")
 
-    def __init__(self, shape: Any, dtype: Any = float, order: Any = "C") -> None:
+    def __init__(
+        self,
+        shape: Any,
+        dtype: Any = float,
+        memptr: MemoryPointer | None = None,
+        strides: Any = None,
+        order: Any = "C",
+    ) -> None:
         self._layout = np.empty(shape, dtype, order)
+        if strides is not None and tuple(strides) != self._layout.strides:
+            refusal("cupy.ndarray with strides of its own")()
         if self._layout.dtype.kind not in "biufcV":
             raise ValueError(f"Unsupported dtype {self._layout.dtype}")
-        self._owner: Any = device().allocate(self._layout.nbytes) if self._layout.size else None
+        if memptr is not None:
+            self._owner: Any = memptr.mem
+            self._address = memptr.ptr
+            return
+        self._owner = device().allocate(self._layout.nbytes) if self._layout.size else None
         self._address = self._owner.base if self._owner else 0
 
     @classmethod
@@ -76,8 +107,8 @@ class ndarray:
         return self._layout.__array_interface__ | {"data": (self._address, False), "version": 3}
 
     @property
-    def data(self) -> SimpleNamespace:
-        return SimpleNamespace(ptr=self._address)
+    def data(self) -> MemoryPointer:
+        return MemoryPointer(self._address, self._owner)
 
     def _fetch(self) -> tuple[int, np.ndarray, np.ndarray]:
         """The address and bytes of all that it spans, and the array within those bytes."""
@@ -129,7 +160,7 @@ class ndarray:
 
     def copy(self, order: Any = "C") -> "ndarray":
         layout = np.empty_like(self._layout, order=order)
-        result = ndarray(self.shape, self.dtype, "C" if layout.flags.c_contiguous else "F")
+        result = ndarray(self.shape, self.dtype, order="C" if layout.flags.c_contiguous else "F")
         if self.size and result.strides == self.strides:
             device().copy(result._address, self._address, self.nbytes, 0)
         else:
@@ -201,7 +232,7 @@ for _name in [
 
 def from_host(values: Any) -> ndarray:
     values = np.asarray(values)
-    array = ndarray(values.shape, values.dtype, "F" if np.isfortran(values) else "C")
+    array = ndarray(values.shape, values.dtype, order="F" if np.isfortran(values) else "C")
     array._assign(values)
     return array
 

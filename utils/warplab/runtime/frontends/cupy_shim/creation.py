@@ -39,10 +39,14 @@ def _uploading(make: Callable[..., Any]) -> Callable[..., ndarray]:
     return made
 
 
+def _empty(shape: Any, dtype: Any = float, order: Any = "C") -> ndarray:
+    return ndarray(shape, dtype, order=order)
+
+
 def _empty_like(a: Any, dtype: Any = None, order: Any = "K", shape: Any = None) -> ndarray:
     if order in "KA":
         order = "F" if a.flags["F_CONTIGUOUS"] and not a.flags["C_CONTIGUOUS"] else "C"
-    return ndarray(a.shape if shape is None else shape, a.dtype if dtype is None else dtype, order)
+    return _empty(a.shape if shape is None else shape, a.dtype if dtype is None else dtype, order)
 
 
 def _full_like(a: Any, fill_value: Any, *arguments: Any, **options: Any) -> ndarray:
@@ -67,7 +71,7 @@ class _Generator:
 
 CREATION: dict[str, Any] = {
     "ndarray": ndarray,
-    "empty": ndarray,
+    "empty": _empty,
     "array": array,
     "asarray": asarray,
     "asnumpy": asnumpy,

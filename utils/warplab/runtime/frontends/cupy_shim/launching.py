@@ -5,13 +5,18 @@ from typing import Any, ClassVar
 
 from numba import cuda
 
-from warplab.errors import without_internals
+from warplab.compiler.cpp import CompiledModule, compile_module
+from warplab.compiler.cpp_names import is_expression
+from warplab.compiler.cpp_places import documents, locate
+from warplab.errors import CompileError, without_internals
+from warplab.ptx.parser import parse
 from warplab.runtime.backend import current
 from warplab.runtime.compile_targets import compile_for, target
 from warplab.runtime.cuda_cpp import raw_kernel
+from warplab.runtime.cuda_cpp.module_globals import global_array
 from warplab.runtime.cuda_cpp.raw_arguments import bind
 from warplab.runtime.device.call_site import at_the_call, quoting_the_call
-from warplab.runtime.frontends.cupy_shim.arrays import ndarray, refusal
+from warplab.runtime.frontends.cupy_shim.arrays import MemoryPointer, ndarray, refusal
 
 
 class RawKernel(raw_kernel.RawKernel):
@@ -37,14 +42,49 @@ class RawKernel(raw_kernel.RawKernel):
 
 class RawModule:
     def __init__(
-        self, *, code: str | None = None, options: Sequence[str] = (), **others: Any
+        self,
+        *,
+        code: str | None = None,
+        options: Sequence[str] = (),
+        name_expressions: Sequence[str] | None = None,
+        backend: str = "nvrtc",
+        **others: Any,
     ) -> None:
-        if code is None or any(value and value != "nvrtc" for value in others.values()):
-            refusal("A RawModule with more than code and options")()
-        self.code, self.options = code or "", options
+        if code is None or backend != "nvrtc":
+            refusal("A RawModule that is not compiled from code by NVRTC")()
+        self.code, self.options, self.backend = code or "", tuple(options), backend
+        self.name_expressions, self._others = tuple(name_expressions or ()), others
+        self._others.pop("path", None)
+        self._places = locate(self.code, documents())
+        self._kept: set[object] = set()
+        """The parsed modules, whose global variables last only as long."""
+
+    def _compiled(self) -> CompiledModule:
+        given = self.options, self._places, self.name_expressions
+        module = compile_module(self.code, target(current().gpu), *given)
+        self._kept.add(parse(module.build.ptx))
+        return module
+
+    def compile(self, log_stream: Any = None) -> None:
+        with without_internals():
+            warnings = self._compiled().warnings
+        if log_stream:
+            log_stream.writelines(f"{warning}\n" for warning in warnings)
 
     def get_function(self, name: str) -> RawKernel:
-        return RawKernel(self.code, name, self.options)
+        listed = self.name_expressions
+        kernel = RawKernel(self.code, name, self.options, name_expressions=listed, **self._others)
+        with without_internals():
+            if is_expression(name) and name not in listed:
+                raise CompileError(f'to get {name}, give the module name_expressions=["{name}"].')
+            self._kept.add(parse(compile_for(current().gpu, kernel.compiled_for).build.ptx))
+        return kernel
+
+    def get_global(self, name: str) -> MemoryPointer:
+        with without_internals():
+            module = self._compiled()
+            array = global_array(module.build, module.source, self.code, name, "uint8")
+        return ndarray.sharing(array).data
 
     def __getattr__(self, name: str) -> Any:
         return refusal(f"cupy.RawModule.{name}")
@@ -128,6 +168,7 @@ class Device:
 
 KERNELS = {"RawKernel": RawKernel, "RawModule": RawModule}
 CUDA: dict[str, Any] = {
+    "MemoryPointer": MemoryPointer,
     "Stream": Stream,
     "Event": Event,
     "Device": Device,

@@ -1,0 +1,40 @@
+"""The host's access to a C++ source's __device__ and __constant__ variables."""
+
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from warplab.compiler.cpp_names import find_global
+from warplab.compiler.cpp_source import element_type
+from warplab.compiler.kernel import Build
+from warplab.emulator.memory.layout import module_variables
+from warplab.errors import LaunchError
+from warplab.ptx.parser import parse
+from warplab.ptx.source import Source
+from warplab.runtime.backend import current
+from warplab.runtime.cuda_cpp.launch_plans import module_on_gpu
+from warplab.runtime.recording import Refused, is_recording
+
+
+def global_array(build: Build, source: Source, code: str, name: str, dtype: Any = None) -> Any:
+    """A Numba device array that lies where the variable does."""
+    if is_recording():
+        raise Refused("It uses a global variable of the source. Pass the values as arguments.")
+    module = parse(build.ptx)
+    variable = find_global(module, name)
+    if (device := current().device) is None:
+        owner = module_on_gpu(build.cubin).get_global(variable.name)
+        address = int(owner.ptr)
+    else:
+        region = module_variables(module, device.memory)[variable.name]
+        address, owner = region.base, (module, region)
+    label = source.label_of(variable.name)
+    declared = element_type(code, name.split("::")[-1])
+    dtype = np.dtype(dtype if dtype is not None else np.uint8 if declared is None else declared)
+    count, rest = divmod(variable.size, dtype.itemsize)
+    if rest:
+        raise LaunchError(f"{name} has {variable.size} bytes, which is no whole number of {dtype}")
+    shape = label.shape if label.shape and label.itemsize == dtype.itemsize else (count,)
+    interface = {"shape": shape, "typestr": dtype, "data": (address, False), "version": 3}
+    return cuda.from_cuda_array_interface(interface, owner)
