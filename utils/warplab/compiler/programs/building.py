@@ -39,9 +39,9 @@ class ObjectFile:
 
     @cached_property
     def fatbin(self) -> bytes:
-        """As the program hands it to the runtime. Empty for a source with no device code."""
+        """As the program hands it to the runtime. Empty for a source with no module of its own."""
         file = self.folder / "unit.fatbin"
-        return file.read_bytes() if file.exists() else b""
+        return file.read_bytes() if file.with_suffix(".ptx").exists() else b""
 
     @cached_property
     def build(self) -> Build:
@@ -78,6 +78,44 @@ def compile_source(source: Path, architecture: str, flags: Sequence[str] = ()) -
 
     key = "object", surroundings(), str(source), _working_folder(flags), options
     return ObjectFile(cached_folder(key, produce))
+
+
+def link_device_code(units: Sequence[ObjectFile], architecture: str) -> ObjectFile:
+    """For -rdc=true: one module from all units, by LTO, the only link that gives PTX."""
+
+    def produce(folder: Path) -> Inputs:
+        (kept := folder / "kept").mkdir()
+        objects, target = [unit.path for unit in units], f"-arch=sm_{architecture}"
+        options = ["-dlink", target, "-cudadevrt=none", "-Xcompiler=-fPIC", "--keep"]
+        as_ptx = ["-lto", "-emit-ptx", target, f"-nvvmpath={_nvvm_folder(kept)}"]
+        ptx, cubin = folder / "unit.ptx", kept / "assembled"
+        try:
+            # This object registers the kernels. Its machine code gives way to that of the PTX.
+            run_nvcc([*options, f"--keep-dir={kept}", *objects, f"-o={folder}/unit.o"])
+            run_nvcc([*as_ptx, *objects, f"-o={ptx}"], tool="nvlink")
+            ptx.write_bytes(ptx.read_bytes().rstrip(b"\0"))
+            log = run_nvcc(["-cubin", target, "-lineinfo", "-res-usage", ptx, f"-o={cubin}"])
+        except NvccFailure as failure:
+            raise diagnostics.link_error(str(failure), installed_folders()) from None
+        cubin.replace(next(kept.glob("*.cubin")))
+        _keep_device_code(kept, log)
+        own = dict.fromkeys(str(file) for unit in units for file in unit.own_files)
+        (folder / "own.json").write_text(json.dumps(list(own)), "utf-8")
+        return Inputs()
+
+    key = "device link", surroundings(), architecture, [str(unit.path) for unit in units]
+    return ObjectFile(cached_folder(key, produce))
+
+
+def _nvvm_folder(scratch: Path) -> Path:
+    """nvlink looks for NVVM as a toolkit lays it out, which the wheels do not."""
+    toolkit = nvcc_path().parents[1]
+    if not (in_wheel := sorted(toolkit.glob("lib/libnvvm.so.*"))):
+        return toolkit / "nvvm"
+    (scratch / "lib64").mkdir()
+    (scratch / "lib64/libnvvm.so").symlink_to(in_wheel[0])
+    (scratch / "libdevice").symlink_to(toolkit / "nvvm/libdevice")
+    return scratch
 
 
 def link_library(inputs: Sequence[Path], flags: Sequence[str] = ()) -> Path:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,6 +22,7 @@ _USES = r"at line (\d+)(?: of (.*))?$|(?:from |^)(/.*?):(\d+)(?:[,:]$|:\d+: +req
 _LIBRARY_HEADERS = r"cu(dnn|fft|rand|sparse|solver|tensor|blas(Lt|Xt))|npp|nccl|nvjpeg|nvrtc|nvml"
 _CUDA_CALL = re.compile(r"_*(cuda|cublas|cu)[A-Z]\w*")
 _MOST_NAMES = 5
+_NO_DEVICE_LAUNCHES = "the emulator has no dynamic parallelism: only the host can call the runtime."
 
 
 def compile_error(log: str, installed: Folders) -> KernelError:
@@ -46,6 +48,9 @@ def compile_error(log: str, installed: Folders) -> KernelError:
             message[0] = f"{header[1]} belongs to a library of NVIDIA's that warplab does not have."
             return UnsupportedError("\n".join(message))
         message.append("Check the name, or give its folder with -I.")
+    elif "requires separate compilation mode" in problem:
+        message[0] = _NO_DEVICE_LAUNCHES
+        return UnsupportedError("\n".join(message))
     elif problem.startswith('expected a ";"') and (before := _unfinished_before(file, number)):
         message.insert(1, quote(file, before))
         message.append(f"Is a semicolon missing at the end of line {before}?")
@@ -66,7 +71,10 @@ def link_error(log: str, installed: Folders) -> KernelError:
             f"{twice[1]} is defined in two sources.{_linker_places(log, installed, 2)}\n"
             "Define it in one, and only declare it in the other. In a header, mark it inline."
         )
+    if re.search(r"nvlink error.*Undefined reference to '_*cuda", log):
+        return UnsupportedError(_NO_DEVICE_LAUNCHES)
     if names := list(dict.fromkeys(re.findall(r"[Uu]ndefined reference to [`'](.*?)'", log))):
+        names = list(map(demangled, names[: _MOST_NAMES + 1]))
         listed = ", ".join(names[:_MOST_NAMES]) + ", and more" * (len(names) > _MOST_NAMES)
         place = _linker_places(log, installed, 1)
         if all(map(_CUDA_CALL.fullmatch, names)):
@@ -96,13 +104,19 @@ def quote(file: str, number: int) -> str:
     return f"  {quote_line(number, _text(file, number))}  ({Path(file).name})"
 
 
-def _without_a_line(log: str) -> CompileError:
+def demangled(name: str) -> str:
+    return subprocess.check_output(["c++filt", "--", name], text=True).strip()
+
+
+def _without_a_line(log: str) -> KernelError:
     if last := re.search(r"At end of source: error: (.*)", log):
         return CompileError(f"{last[1]} at the end of the source. Is a brace never closed?")
     if name := re.search(r"Unresolved extern function '(\w+)'", log):
+        if name[1].lstrip("_").startswith("cuda"):
+            return UnsupportedError(_NO_DEVICE_LAUNCHES)
         return CompileError(
-            f"a kernel calls {name[1]}, which its source does not define. If another source does,"
-            " add the flag -rdc=true."
+            f"a kernel calls {demangled(name[1])}, which its source does not define. If"
+            " another source does, add the flag -rdc=true."
         )
     error = nvidia.summarise(log)
     # The assembler counts lines of PTX. The last .loc before that line has the learner's.

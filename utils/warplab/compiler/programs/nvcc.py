@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+import site
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -12,8 +13,9 @@ from pathlib import Path
 
 from warplab.errors import CompileError
 from warplab.hardware.gpus import Capability
-from warplab_setup import NVCC_PROGRAM, nvcc_folders
 
+OWN_NVCC = "share/warplab/nvcc/nvidia/cu13/bin/nvcc"
+"""Where set-up puts it, in the environment or else in the user's own folder."""
 INSTALL_COMMAND = f"{shlex.quote(sys.executable)} -m warplab_setup --nvcc"
 _VARIABLES = re.compile(r"NVCC_\w+|CPATH|C(PLUS)?_INCLUDE_PATH|LIBRARY_PATH|LD_RUN_PATH|\w+_FLAGS")
 _READ_BY_A_SHELL = '"$`\\\n'
@@ -28,7 +30,7 @@ def nvcc_path() -> Path:
     if (chosen := os.environ.get("WARPLAB_NVCC")) and not shutil.which(chosen):
         raise CompileError(f"WARPLAB_NVCC names {chosen}, which is not a program.")
     # The one on the path is Colab's own.
-    choices = [chosen, *(str(folder / NVCC_PROGRAM) for folder in nvcc_folders()), "nvcc"]
+    choices = [chosen, *(f"{home}/{OWN_NVCC}" for home in (sys.prefix, site.getuserbase())), "nvcc"]
     if not (found := next(filter(None, map(shutil.which, filter(None, choices))), None)):
         raise CompileError(f"nvcc is not installed. This adds it: {INSTALL_COMMAND}")
     return Path(found).resolve()
@@ -55,8 +57,8 @@ def architectures() -> list[Capability]:
     return sorted((int(major), int(minor)) for major, minor in listed)
 
 
-def run_nvcc(arguments: Sequence[str | Path]) -> str:
-    """Gives what it printed."""
+def run_nvcc(arguments: Sequence[str | Path], tool: str = "nvcc") -> str:
+    """Gives what it printed. `tool` can name another program in nvcc's folder."""
     # nvcc hands its files' names to a shell, which would run what they seem to say.
     for path in (argument for argument in arguments if isinstance(argument, Path)):
         if bad := next(
@@ -64,7 +66,7 @@ def run_nvcc(arguments: Sequence[str | Path]) -> str:
         ):
             raise CompileError(f"nvcc cannot take a path with {bad!r} in it. Rename {path}")
     run = subprocess.run(
-        [nvcc_path(), *arguments],
+        [nvcc_path() if tool == "nvcc" else nvcc_path().with_name(tool), *arguments],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

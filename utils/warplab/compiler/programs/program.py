@@ -7,7 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from warplab.compiler.programs.building import ObjectFile, compile_source, link_executable
+from warplab.compiler.programs.building import (
+    ObjectFile,
+    compile_source,
+    link_device_code,
+    link_executable,
+)
 from warplab.compiler.programs.command_line import CommandLine
 from warplab.compiler.programs.targets import architecture_for
 from warplab.errors import UnsupportedError
@@ -30,7 +35,13 @@ def compile_for_emulator(command: CommandLine, gpu: GPU) -> list[ObjectFile]:
     flags = command.flags(without=(*_TARGET_FLAGS, *_LINK_FLAGS, "rdc"))
     # The program is loaded as a library, whose main must be found.
     flags.append("-Xcompiler=-fvisibility=default")
-    return _compile(command, architecture_for(command, gpu), flags)
+    architecture = architecture_for(command, gpu)
+    if len(command.sources) == 1 or command.values("rdc")[-1:] != ["true"]:
+        return _compile(command, architecture, flags)
+    virtual, real = architecture.split(",")[0], architecture.split(",")[-1]
+    flags += ["-rdc=true", f"-gencode=arch=compute_{virtual},code=[sm_{real},lto_{virtual}]"]
+    units = _compile(command, "", flags)
+    return [*units, link_device_code(units, real)]
 
 
 def emulator_link_flags(command: CommandLine) -> list[str]:
