@@ -28,7 +28,7 @@ from warplab.classroom.variants import (
     warm_up,
     with_variants,
 )
-from warplab.classroom.variants.catalogue import variants_of
+from warplab.classroom.variants.rungs import variants_of
 from warplab.course.catalogue import COURSE
 from warplab.course.checking import check as checking
 from warplab.course.notebooks.source import LabSource

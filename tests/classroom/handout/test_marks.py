@@ -14,7 +14,7 @@ from warplab.classroom.handout.own_labs import with_missing_marks
 from warplab.classroom.handout.record import Handout
 from warplab.classroom.handout.redaction import MARK, without_earlier_answers
 from warplab.classroom.variants import RUNG_VARIANTS
-from warplab.classroom.variants.catalogue import variants_of
+from warplab.classroom.variants.rungs import variants_of
 from warplab.course.ladder import RUNGS
 from warplab.course.notebooks.bundled import lab_sources
 from warplab.course.notebooks.source import EARLIER_ANSWER, Cell, LabSource, LabSourceError

@@ -28,7 +28,7 @@ from warplab.classroom.evidence.lab_checks import emulate, expression_of, needs_
 from warplab.classroom.evidence.skipping import ANSWERS, Skipped, Skipper, show_nothing
 from warplab.classroom.records import Notebook
 from warplab.classroom.student_assignment import StudentAssignment
-from warplab.classroom.variants.catalogue import variants_of
+from warplab.classroom.variants.rungs import variants_of
 from warplab.course.catalogue import current_catalogue
 from warplab.course.checking import check as checking
 from warplab.course.verdict import Verdict, describe_exception

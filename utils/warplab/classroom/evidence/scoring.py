@@ -9,7 +9,7 @@ from warplab.classroom.evidence.gradable import why_not_gradable
 from warplab.classroom.evidence.lab_checks import emulate, needs_of
 from warplab.classroom.records import Mark
 from warplab.classroom.student_assignment import StudentAssignment
-from warplab.classroom.variants.catalogue import variants_of
+from warplab.classroom.variants.rungs import variants_of
 from warplab.course.verdict import Exercise, Verdict
 from warplab.machine import MachineError
 

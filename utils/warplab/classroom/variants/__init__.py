@@ -5,11 +5,11 @@ defines STUDENT_ID. They call `warm_up` and `draw_variant`, and need nothing els
 `variant_exercise(name, choose_variant(name, student_id, key))`.
 """
 
-from warplab.classroom.variants.catalogue import RUNG_VARIANTS
 from warplab.classroom.variants.cells import with_variants
 from warplab.classroom.variants.draw import choose_variant, variant_key
 from warplab.classroom.variants.exercises import variant_exercise
 from warplab.classroom.variants.in_notebook import draw_variant, warm_up
+from warplab.classroom.variants.rungs import RUNG_VARIANTS
 from warplab.classroom.variants.task import task_text
 
 __all__ = [

@@ -9,8 +9,8 @@ import ast
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from warplab.classroom.variants.catalogue import variants_of
 from warplab.classroom.variants.exercises import plain_exercise
+from warplab.classroom.variants.rungs import variants_of
 from warplab.course.notebooks.source import Cell
 
 _MODULE = "warplab.classroom.variants"

@@ -3,7 +3,7 @@
 import hmac
 import unicodedata
 
-from warplab.classroom.variants.catalogue import variants_of
+from warplab.classroom.variants.rungs import variants_of
 
 
 def variant_key(seed: str) -> str:

@@ -5,8 +5,8 @@ from functools import cache
 
 import numpy as np
 
-from warplab.classroom.variants.catalogue import Layout, Variant, find_variant
 from warplab.classroom.variants.mistakes import mistakes_of
+from warplab.classroom.variants.rungs import Layout, Variant, find_variant
 from warplab.course.budgets import COALESCED_LOADS, COALESCED_STORES
 from warplab.course.catalogue import COURSE
 from warplab.course.kernel_exercise import KernelExercise

@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from warplab.classroom.variants.catalogue import EPILOGUES, Epilogue, Layout, Variant
+from warplab.classroom.variants.rungs import EPILOGUES, Epilogue, Layout, Variant
 from warplab.course.problems import MISREAD_SQUARES, Formula, Problem
 
 _STEPS = (1, 8, 16, 32, 64)

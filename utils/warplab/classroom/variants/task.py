@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from warplab.classroom.variants.catalogue import Layout, Variant, find_variant, variants_of
 from warplab.classroom.variants.exercises import variant_exercise, variant_problem
+from warplab.classroom.variants.rungs import Layout, Variant, find_variant, variants_of
 from warplab.course.budgets import Budget, Requirement
 from warplab.course.problems import matmul
 
