@@ -83,15 +83,19 @@ def test_a_notebook_shows_short_errors_and_a_new_one_hits_the_cache(tmp_path, mo
         notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
         return nbclient.NotebookClient(notebook, allow_errors=True).execute().cells
 
+    def printed(cell):
+        """A slow first launch also shows a progress bar, on stderr."""
+        return [output.text for output in cell.outputs if output.name == "stdout"]
+
     *_, bounds, typing, launch, last = run(CELLS)
     for cell, line in [(bounds, "return x[i]"), (typing, "return x[i]"), (launch, "kernel[0, 1]")]:
         (shown,) = cell.outputs[-1].traceback
         assert line in shown
-    assert last.outputs[0].text == "[1. 1.]\n"
+    assert printed(last) == ["[1. 1.]\n"]
 
     entries = {entry: entry.stat().st_ino for entry in tmp_path.iterdir()}
     other_kernel = "cuda.jit(lambda x: None, device=True)"
-    assert run([CELLS[0], other_kernel, *CELLS[1:3], CELLS[-1]])[-1].outputs == last.outputs
+    assert printed(run([CELLS[0], other_kernel, *CELLS[1:3], CELLS[-1]])[-1]) == printed(last)
     assert entries and entries == {entry: entry.stat().st_ino for entry in tmp_path.iterdir()}
 
 
