@@ -17,6 +17,7 @@ from warplab.compiler.programs.build_cache import Inputs, cached_folder
 from warplab.compiler.programs.nvcc import NvccFailure, nvcc_path, run_nvcc, surroundings
 
 _KEPT_SUFFIXES = (".ptx", ".cubin", ".fatbin")
+_OWN_HEADERS = str(Path(__file__).with_name("include"))
 _INCLUDE_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH")
 
 
@@ -62,6 +63,7 @@ def compile_source(source: Path, architecture: str, flags: Sequence[str] = ()) -
     virtual, _, real = architecture.partition(",")
     target = [f"-gencode=arch=compute_{virtual},code=sm_{real or virtual}"] * bool(architecture)
     options = [*target, "-g", "-lineinfo", "-Xcompiler=-fPIC", *flags]
+    options.append(f"-Xcompiler=-idirafter{_OWN_HEADERS}")
     source = source.absolute()
 
     def produce(folder: Path) -> Inputs:
@@ -134,7 +136,7 @@ def installed_folders() -> tuple[str, ...]:
     """No file in them is the learner's."""
     homes = (nvcc_path().parents[1], sys.prefix, "/usr", "/usr/local")
     parts = ("include", "lib", "targets", "nvvm", f"{os.uname().machine}-conda-linux-gnu")
-    folders = [sysconfig.get_path("purelib"), sysconfig.get_path("include")]
+    folders = [sysconfig.get_path("purelib"), sysconfig.get_path("include"), _OWN_HEADERS]
     folders += [os.path.join(home, part) for home in homes for part in parts]
     return tuple(os.path.realpath(folder) + os.sep for folder in folders)
 

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from dataclasses import replace
 from functools import cache
 
 from warplab.compiler import cpp_source
@@ -12,9 +13,16 @@ from warplab.ptx.source import Source
 
 
 @cache
+def own_source(unit: ObjectFile) -> Source:
+    """Only the lines, so it also serves a source with no device code."""
+    files = {str(file): file.read_text("utf-8", "replace").split("\n") for file in unit.own_files}
+    return Source(files, names_files=unit.is_one_of_several or len(files) > 1)
+
+
+@cache
 def source_of(unit: ObjectFile) -> Source:
-    texts = {str(file): file.read_text("utf-8", "replace") for file in unit.own_files}
-    text, module = "\n".join(texts.values()), parse(unit.build.ptx)
+    source, module = own_source(unit), parse(unit.build.ptx)
+    text = "\n".join(line for lines in source.files.values() for line in lines)
     scopes = [module.variables, *(function.variables for function in module.functions.values())]
     arrays = {
         variable.name: cpp_source.array_label(text, variable)
@@ -22,9 +30,7 @@ def source_of(unit: ObjectFile) -> Source:
         for variable in scope.values()
         if variable.space in ("shared", "const", "global")
     }
-    files = {file: each.split("\n") for file, each in texts.items()}
-    is_several = unit.is_one_of_several or len(files) > 1
-    return Source(files, arrays | cpp_source.local_arrays(text), names_files=is_several)
+    return replace(source, arrays=arrays | cpp_source.local_arrays(text))
 
 
 @cache

@@ -27,6 +27,8 @@ WINDOW = 1 << 36
 SMALL_WINDOW = 1 << 22
 GENERIC_BASE = {"shared": WINDOW, "local": 2 * WINDOW}
 PARAMETER_BASE = 3 * WINDOW
+HEAP_BYTES = 8 << 20
+"""The driver's default. Past it, a kernel's malloc gives a null pointer."""
 NEVER_WRITTEN = 255
 PAGE = 1 << 16
 SPARSE_BYTES = 1 << 27
@@ -152,6 +154,7 @@ class DeviceMemory:
         self.module_variables: WeakKeyDictionary[Module, dict[str, Region]] = WeakKeyDictionary()
         self.heap: dict[int, Region] = {}
         """What kernels have from malloc."""
+        self.heap_bytes = HEAP_BYTES
         self.footprint: Footprint | None = None
         """While one is set, kernels note their accesses in it."""
         self.explain_stray: Callable[[int], tuple[str, str] | None] = lambda address: None

@@ -11,8 +11,6 @@ from warplab.emulator.time_limit import current_limit
 from warplab.errors import OutOfBoundsError
 from warplab.ptx.program import Instruction
 
-HEAP_BYTES = 8 << 20
-"""The driver's default. Past it, malloc gives a null pointer."""
 SMALLEST_BLOCK = 16
 
 
@@ -31,7 +29,7 @@ def malloc(frame: Frame, _: Instruction, arguments: list[str], results: list[str
     used = sum(max(region.size, SMALLEST_BLOCK) for region in memory.heap.values())
     for given, result in zip(_slots(frame, arguments[0]), _slots(frame, results[0]), strict=True):
         size, address = int.from_bytes(given, "little"), 0
-        if used + max(size, SMALLEST_BLOCK) <= HEAP_BYTES:
+        if used + max(size, SMALLEST_BLOCK) <= memory.heap_bytes:
             used += max(size, SMALLEST_BLOCK)
             region = memory.allocate(size)
             address = region.base

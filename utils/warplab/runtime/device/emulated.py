@@ -82,6 +82,10 @@ class EmulatedDevice:
         _mapped[region] = host
         return region
 
+    def unmap(self, region: Region) -> None:
+        """At once, since the host may free its memory while something still holds the region."""
+        del _mapped[region], self.memory.regions[region.base]
+
     @contextmanager
     def _coherent(self, *addresses: int) -> Iterator[None]:
         """Keep mapped memory in step around a use of `addresses`, or of any if none is given."""

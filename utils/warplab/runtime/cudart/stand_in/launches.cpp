@@ -1,10 +1,12 @@
 // What nvcc's generated code calls: it registers each kernel before main, and launches it.
+#include <string>
 #include <vector>
 #include "forward.h"
 
 namespace {
 struct Configuration { dim3 grid, block; size_t shared; cudaStream_t stream; };
 thread_local std::vector<Configuration> configurations;
+thread_local bool has_chevrons;
 struct FatbinWrapper { int magic, version; const void* data; };
 }
 
@@ -25,19 +27,24 @@ void __cudaRegisterFunction(void** module, const char* stub, char*, const char* 
 
 unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared, cudaStream_t stream) {
     configurations.push_back({grid, block, shared, stream});
-    return 0;
+    return forward(__func__);
 }
 cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, size_t* shared, void* stream) {
     Configuration last = configurations.back();
     configurations.pop_back();
     *grid = last.grid, *block = last.block, *shared = last.shared;
     *static_cast<cudaStream_t*>(stream) = last.stream;
+    has_chevrons = true;
     return cudaSuccess;
 }
 
+// CUDA 12's stubs call this too.
 cudaError_t cudaLaunchKernel(const void* stub, dim3 grid, dim3 block, void** arguments,
-                             size_t shared, cudaStream_t stream)
-    FORWARD(stub, XYZ(grid), XYZ(block), arguments, shared, stream)
+                             size_t shared, cudaStream_t stream) {
+    const char* name = has_chevrons ? "__cudaLaunchKernel" : __func__;
+    has_chevrons = false;
+    return forward(name, stub, XYZ(grid), XYZ(block), arguments, shared, stream);
+}
 cudaError_t __cudaGetKernel(cudaKernel_t* kernel, const void* stub) {
     *kernel = (cudaKernel_t)stub;
     return cudaSuccess;
@@ -46,5 +53,52 @@ cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 grid, dim3 block, void*
                                size_t shared, cudaStream_t stream) {
     return cudaLaunchKernel(kernel, grid, block, arguments, shared, stream);
 }
-cudaError_t cudaDeviceSynchronize() FORWARD()
+
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* c, const void* stub, void** arguments) {
+    bool is_cooperative = false;
+    for (const cudaLaunchAttribute* a = c->attrs; a != c->attrs + c->numAttrs; a++) {
+        switch ((int)a->id) {
+        case cudaLaunchAttributeCooperative:
+            is_cooperative = a->val.cooperative;
+            break;
+        case cudaLaunchAttributeClusterDimension:
+            if (a->val.clusterDim.x * a->val.clusterDim.y * a->val.clusterDim.z == 1) break;
+            return forward("warplabRefuse", "cudaLaunchAttributeClusterDimension");
+        // These change only when and where the kernel may run.
+        case cudaLaunchAttributeIgnore:
+        case cudaLaunchAttributeAccessPolicyWindow:
+        case cudaLaunchAttributeClusterSchedulingPolicyPreference:
+        case cudaLaunchAttributeProgrammaticStreamSerialization:
+        case cudaLaunchAttributePriority:
+        case cudaLaunchAttributeMemSyncDomainMap:
+        case cudaLaunchAttributeMemSyncDomain:
+        case 14:  // cudaLaunchAttributePreferredSharedMemoryCarveout, which CUDA 12.5 added
+            break;
+        default:
+            return forward("warplabRefuse", ("launch attribute " + std::to_string(a->id)).c_str());
+        }
+    }
+    return forward(is_cooperative ? "cudaLaunchCooperativeKernel" : "cudaLaunchKernel", stub,
+                   XYZ(c->gridDim), XYZ(c->blockDim), arguments, c->dynamicSmemBytes, c->stream);
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* a, const void* stub) {
+    *a = {};
+    return forward(__func__, stub, &a->sharedSizeBytes, &a->constSizeBytes, &a->localSizeBytes,
+                   &a->maxThreadsPerBlock, &a->numRegs, &a->ptxVersion, &a->binaryVersion,
+                   &a->maxDynamicSharedSizeBytes, &a->preferredShmemCarveout);
+}
+cudaError_t cudaFuncSetAttribute(const void* stub, cudaFuncAttribute id, int value) FORWARD(stub, id, value)
+cudaError_t cudaFuncSetCacheConfig(const void* stub, cudaFuncCache) FORWARD(stub)
+cudaError_t cudaFuncSetSharedMemConfig(const void* stub, cudaSharedMemConfig) FORWARD(stub)
+cudaError_t cudaFuncGetName(const char** name, const void* stub) FORWARD(name, stub)
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* stub, int threads,
+                                                          size_t shared)
+    FORWARD(blocks, stub, threads, shared)
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, const void* stub,
+                                                                   int threads, size_t shared, unsigned)
+    FORWARD(blocks, stub, threads, shared)
+cudaError_t cudaOccupancyAvailableDynamicSMemPerBlock(size_t* shared, const void* stub, int blocks,
+                                                      int threads)
+    FORWARD(shared, stub, blocks, threads)
 }
