@@ -28,6 +28,7 @@ SLOW = (
     "model/test_scores",
     "notebooks/",
     "numba_bridge/test_compiling.py::test_a_notebook",
+    "runtime/cudart/",
     "runtime/frontends/test_triton.py::test_either_may_be_imported_first",
     "runtime/frontends/test_triton_faults.py::test_the_interpreter_set_before",
     "runtime/frontends/test_unmodified",

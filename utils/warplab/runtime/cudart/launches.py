@@ -252,7 +252,7 @@ def note_chevrons(context: Context) -> None:
 def launch_with_chevrons(context: Context, stub: int, *words: int) -> None:
     """A <<< >>> gives no status, so only cudaGetLastError can tell the program of an error."""
     thread = context.thread
-    thread.line = thread.chevrons.pop()
+    thread.call, thread.line = "the launch", thread.chevrons.pop()
     cpp_caller.set(thread.line)
     try:
         if not context.sticky_error:
