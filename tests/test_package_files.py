@@ -23,3 +23,9 @@ def test_the_digest_follows_code_and_data_outside_the_folders_left_out(tmp_path,
 def test_a_bare_import_reads_no_digest():
     script = "import warplab.package_files as p; assert not p.package_digest.cache_info().misses"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_every_wheel_carries_the_stand_ins_sources():
+    sources = (path for path in module.PACKAGE.glob("runtime/**/*.*") if path.suffix != ".pyc")
+    names = {path.relative_to(module.PACKAGE.parent).as_posix() for path in sources}
+    assert any(name.endswith(".cpp") for name in names) and names <= set(package_files())

@@ -55,7 +55,13 @@ def arranged(words: Sequence[str]) -> list[str]:
         else:
             break
         del rest[:count]
-    return [*ours, "--", *others, *rest] if others or _is_cpp(rest) else list(words)
+    if not others and not _is_cpp(rest):
+        return list(words)
+    late = {word.partition("=")[0] for word in rest if word.startswith("--") and "--" not in rest}
+    for name in sorted(late & set(parser._option_string_actions) - {"--help"}):
+        note = f"{name} follows the source, so the program gets it. warplab's options go first."
+        print(f"warplab: {note}", file=sys.stderr)
+    return [*ours, "--", *others, *rest]
 
 
 def _is_cpp(program: Sequence[str]) -> bool:

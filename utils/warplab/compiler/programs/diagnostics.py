@@ -18,7 +18,7 @@ Folders = tuple[str, ...]
 _PLACE = r"^(?P<file>\S.*?)(?:\((?P<line>\d+)\)|:(?P<gnu_line>\d+)(?::\d+)?): "
 _ERROR = re.compile(_PLACE + r"(?:catastrophic |fatal )?[Ee]rror[^:]*: (?P<problem>.*)", re.M)
 _WARNING = re.compile(_PLACE + r"[Ww]arning[^:]*: (?P<problem>.*)", re.M)
-_USES = r"at line (\d+)(?: of (.*))?$|(?:from |^)(/.*?):(\d+)(?:[,:]$|:\d+: +required from)"
+_USES = r"at line (\d+)(?: of (.*))?$|^(\S.*?):(\d+):\d+: +required from"
 _LIBRARY_HEADERS = r"cu(dnn|fft|rand|sparse|solver|tensor|blas(Lt|Xt))|npp|nccl|nvjpeg|nvrtc|nvml"
 _CUDA_CALL = re.compile(r"_*(cuda|cublas|cu)[A-Z]\w*")
 _MOST_NAMES = 5
@@ -37,6 +37,8 @@ def compile_error(log: str, installed: Folders) -> KernelError:
     uses = [(f or g or file, int(n or m)) for n, f, g, m in re.findall(_USES, around, re.M)]
     uses = [use for use in uses if _is_own(use[0], installed)]
     if not _is_own(file, installed):
+        includes = re.findall(r" from (\S.*?):(\d+)[,:]$", around, re.M)
+        uses = uses or [(f, int(n)) for f, n in includes if _is_own(f, installed)]
         problem += f" (in {Path(file).name}, line {number})"
         if not uses:
             return CompileError(problem)
