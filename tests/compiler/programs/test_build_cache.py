@@ -97,7 +97,8 @@ def test_two_builds_at_once():
 def test_a_cache_that_cannot_be_written_to(monkeypatch, tmp_path):
     monkeypatch.setenv("WARPLAB_CACHE", os.devnull)
     write("input", "kept")
-    assert (output := copy()).read_text() == "kept" and copy() == output
+    output = copy()
+    assert output.read_text() == "kept" and copy() == output
     # A spare folder that others can write to might hold their code.
     output.parents[1].chmod(0o777)
     with pytest.raises(OSError, match="could not store the compiled program"):

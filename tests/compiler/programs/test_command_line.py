@@ -93,7 +93,7 @@ def test_only_code_that_the_gpu_could_run_is_built(flags, gpu, expected):
 def test_what_cuda_13_dropped(monkeypatch):
     monkeypatch.setattr(targets, "architectures", lambda: [(7, 5), (8, 0)])
     assert targets.architecture_for(parse("-arch=sm_60 a.cu"), find_gpu("A100")) == "75,80"
-    with pytest.raises(CompileError, match="V100.*CUDA 13 dropped it"):
+    with pytest.raises(CompileError, match=r"V100.*CUDA 13 dropped it"):
         targets.architecture_for(parse("a.cu"), find_gpu("V100"))
 
 

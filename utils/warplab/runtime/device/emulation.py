@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -221,7 +222,9 @@ def _run_all(
 ) -> None:
     """Of a call's runs, the one that looks for faults is also the one that prints."""
     options = {"unit": " blocks", "leave": False, "delay": PROGRESS_AFTER_SECONDS, "miniters": 0}
-    with tqdm(total=launch.blocks, desc="Emulating", **options) as progress:
+    # None shows it only on a terminal, which a notebook is not.
+    disable = False if "ipykernel" in sys.modules else None
+    with tqdm(total=launch.blocks, desc="Emulating", disable=disable, **options) as progress:
         run_launch(
             launch,
             memory,
