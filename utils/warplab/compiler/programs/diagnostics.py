@@ -21,6 +21,7 @@ _WARNING = re.compile(_PLACE + r"[Ww]arning[^:]*: (?P<problem>.*)", re.M)
 _USES = r"at line (\d+)(?: of (.*))?$|^(\S.*?):(\d+):\d+: +required from"
 _LIBRARY_HEADERS = r"cu(dnn|fft|rand|sparse|solver|tensor|blas(Lt|Xt))|npp|nccl|nvjpeg|nvrtc|nvml"
 _CUDA_CALL = re.compile(r"_*(cuda|cublas|cu)[A-Z]\w*")
+_UNKNOWN_CUBLAS = r"\W((?:cublas|CUBLAS)\w+)\W (?:is undefined|was not declared|does not name)"
 _MOST_NAMES = 5
 _NO_DEVICE_LAUNCHES = "the emulator has no dynamic parallelism: only the host can call the runtime."
 
@@ -53,6 +54,12 @@ def compile_error(log: str, installed: Folders) -> KernelError:
     elif "requires separate compilation mode" in problem:
         message[0] = _NO_DEVICE_LAUNCHES
         return UnsupportedError("\n".join(message))
+    elif unknown := re.search(_UNKNOWN_CUBLAS, problem):
+        message[0] = f"{unknown[1]} is not declared."
+        message.append(
+            "If it is spelt right, and cublas_v2.h or cublasLt.h is included, then it is a part of"
+            " cuBLAS that warplab does not have."
+        )
     elif problem.startswith('expected a ";"') and (before := _unfinished_before(file, number)):
         message.insert(1, quote(file, before))
         message.append(f"Is a semicolon missing at the end of line {before}?")

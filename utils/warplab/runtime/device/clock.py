@@ -1,6 +1,8 @@
 """The predicted clock: a timeline for the host, each stream and each engine. Nothing sleeps."""
 
+import math
 import sys
+from bisect import bisect_right
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -41,6 +43,8 @@ class Clock:
         """Predicting a launch's time is extra work, which starts with the first event."""
         self.is_read_by_host = False
         """First launches hold up the host only from then on."""
+        self.unpredicted: list[int] = []
+        """When each call of cuBLAS ends. None of them has a predicted time."""
         self._has_explained = False
 
     def queue(
@@ -63,6 +67,10 @@ class Clock:
                 self.spans.append(Span(name, engine, stream, *times))
         self.streams[stream] = end
         return end
+
+    def queue_unpredicted(self, stream: int) -> None:
+        """It takes one tick, so that it lies between the events before and after it."""
+        self.unpredicted.append(self.queue(stream, 1 / TICKS_PER_SECOND, name="cuBLAS"))
 
     def transfer(
         self, stream: int, size: int, engine: str, is_pinned: bool, gpu: GPU, waits: bool
@@ -105,6 +113,8 @@ class Clock:
                 "the GPU has not reached the event yet, so it has no time."
                 " Call its .synchronize() first."
             )
+        if bisect_right(self.unpredicted, start) != bisect_right(self.unpredicted, end):
+            return math.nan
         if not self._has_explained:
             self._has_explained = True
             print(

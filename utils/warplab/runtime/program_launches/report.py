@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from warplab.model.timing import format_seconds
 from warplab.runtime.device.emulation import LaunchProfile
 from warplab.runtime.timing.profiling import Profile
+from warplab.wording import counted
 
 _DOUBT = "its addresses or branches depend on data, which an earlier sampled launch may have spoilt"
 
@@ -46,10 +47,12 @@ class Report:
         if launch.predicted.seconds > group.longest.predicted.seconds:
             group.longest = launch
 
-    def text(self) -> str:
+    def text(self, cublas_calls: int) -> str:
         """In the order of their first launches."""
         if not self._groups:
             return "warplab: the program launched no kernel, so there is no profile."
         seconds = sum(group.seconds for group in self._groups.values())
         title = "\nwarplab: the profile of each kernel. Its times are predicted, not measured."
+        if cublas_calls:
+            title += f" They leave out {counted(cublas_calls, 'call')} of cuBLAS."
         return "\n\n".join([title, *(group.text(seconds) for group in self._groups.values())])

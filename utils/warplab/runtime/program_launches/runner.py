@@ -54,7 +54,9 @@ class ProgramRunner:
         """Print the profiles. Gives the exit status, in place of the program's own `status`."""
         if self._report:
             sys.stdout.flush()
-            print(self._report.text(), file=sys.stderr, flush=True)
+            device = current().device
+            cublas_calls = len(device.clock.unpredicted) if device else 0
+            print(self._report.text(cublas_calls), file=sys.stderr, flush=True)
         if not self._has_sampled:
             return status
         print(

@@ -158,13 +158,16 @@ def _profile_once(
         args = with_copied_tensors(_converting(args, _is_host_only, _copied_on_host))
     clock = session.device.clock if session.device else Clock(profiler.gpu.name)
     start, clock.copying_seconds = clock.synchronize(), 0
+    earlier = len(clock.unpredicted)
     with scratch, session.profiling(profiler):
         profiler.call(fn, args)
     if not profiler.launches:
         raise LaunchError(f"{getattr(fn, '__name__', 'the function')} launches no kernel.")
     seconds = (clock.synchronize() - start) / TICKS_PER_SECOND
     result = Profile(profiler.launches, profiler.sample, seconds, clock.copying_seconds)
-    return replace(result, caveat=profiler.caveat, left_out=profiler.left_out)
+    parts = profiler.left_out, "cuBLAS's calls" * (len(clock.unpredicted) > earlier)
+    left_out = " and ".join(filter(None, parts)) or None
+    return replace(result, caveat=profiler.caveat, left_out=left_out)
 
 
 @with_current_definitions
