@@ -275,6 +275,10 @@ class _Parser:
             spelling += tokens.take()
         opcode, *modifiers = spelling.split(".")
         operands = self.operands(";", is_call=opcode == "call")
+        if opcode in ("ld", "st", "atom", "red") and "L2::cache_hint" in modifiers:
+            # The last operand is a policy, which only advises L2.
+            modifiers.remove("L2::cache_hint")
+            operands = operands[:-1]
         return Instruction(opcode, tuple(modifiers), operands, guard, line, self.origin)
 
     def operands(self, closer: str, is_call: bool = False) -> tuple[Operand, ...]:

@@ -45,8 +45,9 @@ def map_arrays(convert: Callable[[Any, str], Any], value: Any, name: str) -> Any
 def placeholder(array: Any, name: str) -> Pointer:
     """All that Triton specialises on: the type, and whether the address is a multiple of 16."""
     if is_tensor(array):
-        layout = layout_of(array, name)
-        return _pointer(layout.dtype, array.data_ptr() if array.is_cuda else layout.offset, name)
+        layout, storage = layout_of(array, name), array.untyped_storage()
+        start = storage.data_ptr() if storage.device.type == "cuda" else 0
+        return _pointer(layout.dtype, start + layout.offset, name)
     if isinstance(array, np.ndarray) and not is_device_array(array):
         return _pointer(array.dtype, 0, name)  # its copy starts an allocation
     array = as_device_array(array)

@@ -94,22 +94,39 @@ def _compile(
 
     functions = own_functions([function, *constants.values()])
     source = source_of(functions)
+    # tl.target_info asks the driver, which without one says that there is no GPU.
+    driver = triton.runtime.driver._active
+    asked = str(driver.get_current_target()) if driver else ""
 
     class NamedSource(triton.compiler.ASTSource):
         # Triton's cache would answer with the lines of any file that has the same kernel.
         def hash(self) -> str:
-            return f"{super().hash()}-{sorted(source.files)}"
+            return f"{super().hash()}-{sorted(source.files)}{asked}"
 
     try:
         syntax = NamedSource(function, types, constants, attributes)
         original = triton.compile(syntax, target, options.__dict__)
     except (triton.TritonError, RuntimeError) as error:
         raise compile_error(error, functions) from None
+    return build_of(original)
+
+
+def build_of(original: Any) -> TritonBuild:
+    """Of what `triton.compile` returns for a function."""
+    if "_warplab_build" not in vars(original):
+        original._warplab_build = _build_of(original)
+    build: TritonBuild = original._warplab_build
+    return build
+
+
+def _build_of(original: Any) -> TritonBuild:
+    function, types = original.src.fn, original.src.signature
+    source = source_of(own_functions([function, *original.src.constants.values()]))
     metadata, cubin = original.metadata, original.asm["cubin"]
     original.n_regs, original.n_spills = _resources(cubin, metadata.name)
     ptx = on_own_lines(with_notes(original.asm["ptx"], original.asm["ttir"]), source)
     origin = {"ptx": ptx, "entry": metadata.name, "files": source.files}
-    origin["fuses"] = options.enable_fp_fusion
+    origin["fuses"] = metadata.enable_fp_fusion
     kernel = _kernel(function.__name__, origin, cubin)
     return TritonBuild(kernel, WARP_SIZE * metadata.num_warps, metadata.shared, types, original)
 

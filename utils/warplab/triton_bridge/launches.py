@@ -47,6 +47,8 @@ class TritonCall:
     kwargs: Mapping[str, Any]
     only_compiles: bool
     tritons_run: Callable[..., Any]
+    stream: int | None = None
+    """None is PyTorch's current stream."""
 
     @property
     def name(self) -> str:

@@ -142,5 +142,6 @@ def store_registers(site: InstructionSite) -> Step:
 
 @decoder("prefetch prefetchu", optional="global local L1 L2 L2::evict_last L2::evict_normal")
 @decoder("nanosleep", "u32")
+@decoder("griddepcontrol", optional="wait launch_dependents")  # launches never overlap here
 def no_effect(_: InstructionSite) -> Step:
     return lambda frame: None

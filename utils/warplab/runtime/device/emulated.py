@@ -89,8 +89,9 @@ class EmulatedDevice:
     @contextmanager
     def _coherent(self, *addresses: int) -> Iterator[None]:
         """Keep mapped memory in step around a use of `addresses`, or of any if none is given."""
-        regions = map(self.memory.find, addresses or [region.base for region in _mapped])
-        pairs = [(region, _mapped[region]) for region in regions if region and region in _mapped]
+        shared = {**_mapped, **self.tensors.exposed()}
+        regions = map(self.memory.find, addresses or [region.base for region in shared])
+        pairs = [(region, shared[region]) for region in regions if region and region in shared]
         for region, host in pairs:
             self.memory.write(region.base, host)
         try:
@@ -109,7 +110,7 @@ class EmulatedDevice:
     @contextmanager
     def scratch(self) -> Iterator[None]:
         """Undo, on leaving, every write to its memory, and a launch's to the host's."""
-        saved = [(host, host.copy()) for host in _mapped.values()]
+        saved = [(host, host.copy()) for host in {**_mapped, **self.tensors.exposed()}.values()]
         self._overwritten.append({})
         try:
             with self.memory.scratch(), self.tensors.scratch():

@@ -63,6 +63,8 @@ class LaunchProfiler:
 
     gpu: GPU
     strategy: Strategy
+    quick_seconds: float | None = None
+    """In place of SECONDS_IN_FULL."""
 
     launches: list[LaunchProfile] = field(default_factory=list, init=False)
     caveat: str | None = field(default=None, init=False)
@@ -86,7 +88,8 @@ class LaunchProfiler:
         self.l2 = L2(self.gpu)
         self.sample = self.strategy is not Strategy.FULL
         self._is_gpu_idle = self.strategy is Strategy.SAMPLE_INSTEAD_OF_GPU
-        self._seconds_left = SECONDS_IN_FULL if self.strategy is Strategy.FULL_WHILE_QUICK else 0.0
+        is_quick = self.strategy is Strategy.FULL_WHILE_QUICK
+        self._seconds_left = (self.quick_seconds or SECONDS_IN_FULL) if is_quick else 0.0
 
     def call(self, fn: Callable[..., object], args: tuple[Any, ...]) -> None:
         """Call the function, and follow what it does between its launches too."""
@@ -109,6 +112,11 @@ class LaunchProfiler:
     def host_may_have_read(self) -> bool:
         """Whether an unfinished result can be the cause of an error in the function."""
         return self.host_is_misled or self._may_read
+
+    @property
+    def unfinished_storages(self) -> list[Any]:
+        """Of the tensors that a sample has left unfinished, or that come from such."""
+        return list(self._torch.unfinished) if self._torch else []
 
     @property
     def left_out(self) -> str | None:

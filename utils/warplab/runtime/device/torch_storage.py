@@ -3,13 +3,16 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 
 from warplab.emulator.memory.regions import NEVER_WRITTEN, Bytes, DeviceMemory, Region
 from warplab.numba_bridge.tensors import read_storage, write_storage
 from warplab.runtime.device.uninitialized_tensors import unset_bytes
+
+# Not a device's own, because an autotuner tries its launches on another device.
+_exposed: WeakKeyDictionary[Any, Region] = WeakKeyDictionary()
 
 
 class TensorMemory:
@@ -22,8 +25,37 @@ class TensorMemory:
         self._memory, self._allocate = memory, allocate
         self._regions: WeakKeyDictionary[Any, Region] = WeakKeyDictionary()
         self._originals: list[WeakKeyDictionary[Any, Bytes]] = []
+        self._watchers: list[WeakSet[Any]] = []
+
+    def expose(self, storage: Any) -> int:
+        """Its address. Any launch or copy may use the storage from now on, unasked."""
+        if storage not in self._exposed_here():
+            _exposed[storage] = self.stage_in(storage)
+        return _exposed[storage].base
+
+    def _exposed_here(self) -> dict[Any, Region]:
+        """A storage that has been resized has moved, and its old address is no longer valid."""
+        return {
+            storage: region
+            for storage, region in _exposed.items()
+            if self._memory.find(region.base) is region and region.size == storage.nbytes()
+        }
+
+    def exposed(self) -> dict[Region, Bytes]:
+        return {region: read_storage(storage) for storage, region in self._exposed_here().items()}
+
+    @contextmanager
+    def watching(self) -> Iterator[Callable[[Any], bool]]:
+        """Gives a test of whether launches have had a storage, and have since left it as it was."""
+        self._watchers.append(changed := WeakSet[Any]())
+        try:
+            yield lambda it: it in self._regions and it not in changed and it not in _exposed
+        finally:
+            self._watchers.pop()
 
     def stage_in(self, storage: Any) -> Region:
+        if storage in _exposed:
+            self._regions.update(self._exposed_here())
         data, region = read_storage(storage), self._regions.get(storage)
         if region is None or region.size != data.size:
             region = self._regions[storage] = self._allocate(data.size)
@@ -41,12 +73,15 @@ class TensorMemory:
 
     def storages(self) -> dict[int, Any]:
         """By the address of each one's allocation."""
-        return {region.base: storage for storage, region in self._regions.items()}
+        regions = {**self._regions, **self._exposed_here()}
+        return {region.base: storage for storage, region in regions.items()}
 
     def stage_out(self, regions: Mapping[Any, Region]) -> None:
         """Only those that changed: a storage may be read-only, or share memory with another."""
         results = {storage: self._contents(region) for storage, region in regions.items()}
         changed = [s for s, data in results.items() if not np.array_equal(data, read_storage(s))]
+        for watcher in self._watchers:
+            watcher.update(changed)
         for storage in changed:
             for originals in self._originals:
                 if storage not in originals:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import sys
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from warplab.errors import KernelError, LaunchError, UnsupportedError
 from warplab.hardware import GPU, MAX_THREADS
 from warplab.hardware.gpus import Capability
 from warplab.numba_bridge.launches import Stage
+from warplab.numba_bridge.tensors import is_tensor
 from warplab.ptx.parser import parse
 from warplab.runtime.backend import current, submit
 from warplab.runtime.compile_targets import compile_for, target
@@ -25,6 +27,7 @@ from warplab.runtime.launch_modes import CannotMeasure, RunOnGPU, staged_call
 from warplab.runtime.recording import recorded_tuning
 from warplab.runtime.stride_warnings import Named, warn_of_ignored_layouts
 from warplab.runtime.timing.profiling import profile
+from warplab.runtime.torch_cuda.placement import current_stream, is_on_cuda, is_pinned, state
 from warplab.triton_bridge.arguments import array_behind, scalar_bytes
 from warplab.triton_bridge.compiling import TritonBuild, parameters
 from warplab.triton_bridge.launches import (
@@ -40,11 +43,11 @@ from warplab.triton_bridge.source import Unsuitable
 
 def install(triton: Any) -> None:
     """Called once, when Triton has been imported."""
-    catch_launches(triton, _Handler())
+    catch_launches(triton, Handler())
     watch_for_edits(triton)
 
 
-def _gpu() -> GPU:
+def target_gpu() -> GPU:
     """The one that launches are compiled for."""
     session = current()
     return session.profiler.gpu if session.profiler else session.gpu
@@ -71,6 +74,18 @@ def _require_room(build: TritonBuild, gpu: GPU) -> None:
         raise too_large("shared memory", build.shared_bytes, limit)
     if build.threads > MAX_THREADS:
         raise too_large("threads", build.threads, MAX_THREADS)
+
+
+def _require_reachable(call: TritonCall) -> None:
+    """On a GPU, only warplab copies a CPU tensor for Triton, and only a program that uses it."""
+    if not state.is_offered or "warplab._public" in sys.modules:
+        return
+    for name, value in _leaves(call.bound.items()):
+        if is_tensor(value) and value.numel() and not (is_on_cuda(value) or is_pinned(value)):
+            raise ValueError(
+                f"Pointer argument ({name}) cannot be accessed from Triton (cpu tensor?)."
+                " Move it to the device, with .cuda()"
+            )
 
 
 def _named(call: TritonCall, build: TritonBuild) -> list[tuple[str, Any]]:
@@ -100,7 +115,10 @@ class _Request:
     call: TritonCall
     build: TritonBuild
     grid: tuple[Any, ...]
-    stream = 0
+
+    @property
+    def stream(self) -> int:
+        return current_stream() if self.call.stream is None else self.call.stream
 
     @property
     def name(self) -> str:
@@ -162,9 +180,9 @@ class _DryRunDevice(EmulatedDevice):
         pass
 
 
-class _Handler:
+class Handler:
     def launch(self, call: TritonCall) -> Any:
-        session, gpu = current(), _gpu()
+        session, gpu = current(), target_gpu()
         with quoting_the_call():
             if not call.only_compiles:
                 _warn_of_layouts(call, gpu)
@@ -175,6 +193,7 @@ class _Handler:
                 return build.original
             grid = call.sides()
             _require_room(build, gpu)
+            _require_reachable(call)
         strategy = session.profiler and session.profiler.strategy
         # Where Triton itself launches, it runs the hooks.
         if not (_triton_launches() and strategy is Strategy.SAMPLE_BESIDE_GPU):
@@ -185,7 +204,7 @@ class _Handler:
         return build.original
 
     def check_trial(self, call: TritonCall, restored: Collection[str]) -> None:
-        session, gpu = current(), _gpu()
+        session, gpu = current(), target_gpu()
         try:
             build, grid = _build(call, gpu), call.sides()
             if 0 in grid or not may_accumulate(build.kernel, _named(call, build)):
@@ -202,16 +221,16 @@ class _Handler:
             require_repeatable(trial, device.memory, addresses)
 
     def tuning_key(self) -> Hashable | None:
-        if _triton_launches() and _gpu() == current().gpu:
+        if _triton_launches() and target_gpu() == current().gpu:
             return None
-        return repr(_gpu())
+        return repr(target_gpu())
 
     def own_choices(self, tuner: object) -> dict[Any, Any] | None:
         tuning = recorded_tuning()
         return tuning.choices.setdefault(tuner, {}) if tuning else None
 
     def timer(self, measure: Callable[[Trial], float]) -> Callable[[Trial], float]:
-        session, gpu, fitted = current(), _gpu(), list[Trial]()
+        session, gpu, fitted = current(), target_gpu(), list[Trial]()
         memory = session.device.memory if session.device else None
         tuning, numbers = recorded_tuning(), itertools.count()
 

@@ -14,6 +14,7 @@ from unittest.mock import patch
 from warplab.errors import KernelError
 from warplab.numba_bridge.compatibility import brief, unmodified_program
 from warplab.runtime.backend import current_gpu, start
+from warplab.runtime.frontends.triton_device import offer_driver
 from warplab.runtime.torch_cuda.offering import offer_cuda
 
 _STARTUP = str(Path(__file__).with_name("startup"))
@@ -33,8 +34,14 @@ def emulating(gpu: str | None) -> Iterator[str]:
         "PYTHONPATH": os.pathsep.join(dict.fromkeys(filter(None, [_STARTUP, *folders]))),
     }
     with patch.dict(os.environ, inherited), unmodified_program(), ExitStack() as stack:
-        offer_cuda(stack)
+        offer_devices(stack)
         yield line
+
+
+def offer_devices(stack: ExitStack) -> None:
+    """PyTorch's cuda device and Triton's driver, until `stack` closes."""
+    if offer_cuda(stack):
+        offer_driver(stack)
 
 
 def emulate_until_exit(gpu: str | None) -> str:
@@ -44,7 +51,7 @@ def emulate_until_exit(gpu: str | None) -> str:
 
 def offer_cuda_until_exit() -> None:
     """For a child process that has imported warplab itself, and so chooses its own backend."""
-    offer_cuda(_until_exit)
+    offer_devices(_until_exit)
 
 
 def run_program(target: str, arguments: Sequence[str], is_module: bool, gpu: str | None) -> int:

@@ -8,6 +8,9 @@ import torch
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils._device import DeviceContext, _device_constructors
 
+from warplab.errors import UnsupportedError
+from warplab.numba_bridge.tensors import layout_of
+from warplab.runtime.backend import current
 from warplab.runtime.torch_cuda import autocast, generators, streams
 from warplab.runtime.torch_cuda.operators import (
     LIBRARIES,
@@ -28,6 +31,7 @@ from warplab.runtime.torch_cuda.placement import (
     state,
     storage_of,
 )
+from warplab.runtime.torch_cuda.unfinished import require_finished
 
 CUDA = torch.device("cuda", 0)
 
@@ -158,6 +162,7 @@ class ToCopy(torch.autograd.Function):
 
     @staticmethod
     def forward(tensor: Any, to_cuda: bool, options: dict[str, Any]) -> Any:
+        require_finished([storage_of(tensor)])
         copy = torch.Tensor.to(tensor, copy=True, **options)
         mark(storage_of(copy), to_cuda)
         streams.note_operation("copy_")
@@ -242,6 +247,11 @@ def _type(func: Any, tensor: Any, dtype: Any = None, *args: Any, **kwargs: Any) 
 def _from_data(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     """These copy a tensor to another device, and can share the memory of a NumPy array."""
     device, source = _device_for(func, kwargs), args[0] if args else kwargs.get("data")
+    if not isinstance(source, torch.Tensor) and hasattr(type(source), "__cuda_array_interface__"):
+        raise UnsupportedError(
+            f"on the emulator, torch.{func.__name__} cannot take another library's device array."
+            " Copy the array to the host first."
+        )
     was_on_cuda = isinstance(source, torch.Tensor) and is_on_cuda(source)
     to_cuda = was_on_cuda if device is None else names_cuda(device)
     if not (to_cuda or was_on_cuda):
@@ -282,6 +292,7 @@ def _numpy(func: Any, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
 @_handles("tolist")
 def _tolist(func: Any, tensor: Any) -> Any:
     if is_on_cuda(tensor):
+        require_finished([storage_of(tensor)])
         streams.current_stream().synchronize()
     with outside_calls():
         return func(tensor)
@@ -301,6 +312,34 @@ def _format(func: Any, tensor: Any, spec: str) -> Any:
     if is_on_cuda(tensor) and tensor.dim() and not spec:
         return _repr(None, tensor)
     return _call(func, tensor, spec)
+
+
+@_handles("data_ptr")
+def _data_ptr(func: Any, tensor: Any) -> int:
+    """An address in the emulated memory, which a kernel can use and the host cannot."""
+    device = current().device if is_on_cuda(tensor) and tensor.numel() else None
+    if not device:
+        return int(func(tensor))
+    start = device.tensors.expose(storage_of(tensor))
+    return int(start + tensor.storage_offset() * tensor.element_size())
+
+
+@_handles("__cuda_array_interface__")
+def _array_interface(func: Any, tensor: Any) -> Any:
+    if not is_on_cuda(tensor):
+        return func(tensor)
+    if tensor.requires_grad:
+        raise RuntimeError(
+            "Can't get __cuda_array_interface__ on Variable that requires grad. Use var.detach()"
+        )
+    layout = layout_of(tensor, "the tensor")
+    return {
+        "shape": layout.shape,
+        "strides": None if layout.order == "C" else layout.strides,
+        "typestr": layout.dtype.str,
+        "data": (_data_ptr(lambda _: 0, tensor), False),
+        "version": 2,
+    }
 
 
 @_handles("pin_memory")

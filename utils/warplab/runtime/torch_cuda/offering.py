@@ -8,10 +8,10 @@ import wrapt
 from warplab.runtime.torch_cuda.placement import state
 
 
-def offer_cuda(stack: ExitStack) -> None:
-    """From now, or from when PyTorch is imported, until `stack` closes."""
+def offer_cuda(stack: ExitStack) -> bool:
+    """From now, or from PyTorch's import, until `stack` closes. False if there is no need."""
     if state.is_offered or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-        return
+        return False
     patches = stack.enter_context(ExitStack())
     waiting = [patches]
 
@@ -24,3 +24,4 @@ def offer_cuda(stack: ExitStack) -> None:
     stack.enter_context(state.offered())
     stack.callback(waiting.clear)
     wrapt.register_post_import_hook(install, "torch")
+    return True

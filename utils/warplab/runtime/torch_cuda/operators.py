@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from warplab.runtime.device.torch_observer import NO_WORK
 from warplab.runtime.torch_cuda import generators, streams
 from warplab.runtime.torch_cuda.placement import holds_cuda, mark, require_room, storage_of
+from warplab.runtime.torch_cuda.unfinished import are_any_unfinished, require_finished
 
 LIBRARIES = frozenset(
     ["aten", "prim", "prims", "profiler", "quantized", "c10d", "_c10d_functional", "torchvision"]
@@ -24,6 +25,7 @@ _TAKES_HOST_TENSORS = re.compile(
     r"(_foreach_)?copy_|\w+_as_?|is_same_size|is_set_to|_has_compatible_shallow_copy_type"
     r"|tensor_split|_?ctc_loss|_(pack|pad)_\w+_sequence|lstm|gru|rnn_(tanh|relu)"
 )
+_IGNORES_VALUES = re.compile(r"\w+_like|new_\w+")
 _INDEXING = re.compile(r"_?index(_put(_impl)?_?)?")
 
 
@@ -107,6 +109,9 @@ class DeviceCall(TorchDispatchMode):
         name = func.overloadpacket.__name__
         if not self._on_host.isdisjoint(storages) and any(map(holds_cuda, storages)):
             self._require_one_device(func, name, args, kwargs)
+        if are_any_unfinished() and not (func.is_view or _IGNORES_VALUES.fullmatch(name)):
+            read = (value for _, value, is_written in _operands(func, args, kwargs) if not is_written)
+            require_finished(map(storage_of, tensors_in(list(read))))
         if not storages and args and _makes_tensor_of_size(func):
             dtype = kwargs.get("dtype") or torch.get_default_dtype()
             require_room(math.prod(args[0]) * dtype.itemsize)
@@ -132,21 +137,20 @@ class DeviceCall(TorchDispatchMode):
     def _require_one_device(self, func: Any, name: str, args: Any, kwargs: Any) -> None:
         if _TAKES_HOST_TENSORS.fullmatch(name):
             return
-        given = dict(zip((each.name for each in func._schema.arguments), args, strict=False))
-        given |= kwargs
-        if _INDEXING.fullmatch(name):
-            indices = map(storage_of, tensors_in(given.pop("indices")))
-            if storage_of(args[0]) in self._on_host and any(map(holds_cuda, indices)):
+        is_indexing = _INDEXING.fullmatch(name)
+        if is_indexing and storage_of(args[0]) in self._on_host:
+            if any(holds_cuda(storage_of(each)) for each in tensors_in(args[1])):
                 raise RuntimeError(
                     "indices should be either on cpu or on the same device as the indexed tensor"
                     " (cpu)"
                 )
-        for parameter in func._schema.arguments:
-            is_written = bool(parameter.alias_info and parameter.alias_info.is_write)
-            for tensor in tensors_in(given.get(parameter.name)):
+            if not args[2].dim():
+                return
+        for parameter, value, is_written in _operands(func, args, kwargs):
+            for tensor in () if is_indexing and parameter == "indices" else tensors_in(value):
                 # A CPU tensor with no dimensions is passed as a number.
                 if storage_of(tensor) in self._on_host and (tensor.dim() or is_written):
-                    raise mixed_devices(f"{name}'s argument {parameter.name}")
+                    raise mixed_devices(f"{name}'s argument {parameter}")
 
 
 class FollowingOperands(DeviceCall):
@@ -162,6 +166,13 @@ class FollowingOperands(DeviceCall):
             self._was_on_cuda = any(map(holds_cuda, storages))
         self._on_host.clear()
         return self._was_on_cuda
+
+
+def _operands(func: Any, args: Any, kwargs: Any) -> Iterator[tuple[str, Any, bool]]:
+    """Each argument's name and value, and whether the operator writes to it."""
+    for at, parameter in enumerate(func._schema.arguments):
+        value = args[at] if at < len(args) else kwargs.get(parameter.name)
+        yield parameter.name, value, bool(parameter.alias_info and parameter.alias_info.is_write)
 
 
 def mixed_devices(which: str) -> RuntimeError:

@@ -105,6 +105,12 @@ def is_pinned(tensor: Any) -> bool:
     return hasattr(storage_of(tensor), _PINNED)
 
 
+def current_stream() -> int:
+    """The number of PyTorch's current stream, which is 0 if there is no emulated device."""
+    torch = sys.modules.get("torch")
+    return int(torch.cuda.current_stream().cuda_stream) if torch and state.is_offered else 0
+
+
 def total_bytes() -> int:
     return int(current_gpu().dram_gb * 2**30)
 
