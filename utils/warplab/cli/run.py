@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 import warplab
@@ -95,7 +96,11 @@ def _run_cpp(command: command_line.CommandLine, options: argparse.Namespace) -> 
 
 
 def _run_python(program: Sequence[str], options: argparse.Namespace) -> int:
-    warplab._load()
+    # Not _load itself, whose names in the package show that the program has used warplab.
+    try:
+        import_module("warplab._public")
+    except Exception:
+        warplab._load()  # which explains the error
     from warplab.runtime.frontends.unmodified import run_program
     from warplab.runtime.program_launches.runner import ProgramRunner
 

@@ -78,7 +78,8 @@ def _require_room(build: TritonBuild, gpu: GPU) -> None:
 
 def _require_reachable(call: TritonCall) -> None:
     """On a GPU, only warplab copies a CPU tensor for Triton, and only a program that uses it."""
-    if not state.is_offered or "warplab._public" in sys.modules:
+    has_used_warplab = "setup" in vars(sys.modules["warplab"])
+    if not state.is_offered or has_used_warplab:
         return
     for name, value in _leaves(call.bound.items()):
         if is_tensor(value) and value.numel() and not (is_on_cuda(value) or is_pinned(value)):

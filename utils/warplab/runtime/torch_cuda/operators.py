@@ -110,7 +110,9 @@ class DeviceCall(TorchDispatchMode):
         if not self._on_host.isdisjoint(storages) and any(map(holds_cuda, storages)):
             self._require_one_device(func, name, args, kwargs)
         if are_any_unfinished() and not (func.is_view or _IGNORES_VALUES.fullmatch(name)):
-            read = (value for _, value, is_written in _operands(func, args, kwargs) if not is_written)
+            read = (
+                value for _, value, is_written in _operands(func, args, kwargs) if not is_written
+            )
             require_finished(map(storage_of, tensors_in(list(read))))
         if not storages and args and _makes_tensor_of_size(func):
             dtype = kwargs.get("dtype") or torch.get_default_dtype()
