@@ -12,6 +12,7 @@ from warplab.classroom.evidence.dependencies import Statement, checks_in, global
 from warplab.course.catalogue import COURSE
 from warplab.course.kernel_exercise import KernelExercise
 from warplab.course.notebooks.source import LabSource
+from warplab.definitions.cuda_cells import as_python
 
 SOLUTIONS = Path(__file__).parents[2] / "solutions"
 
@@ -26,7 +27,7 @@ class Program:
 
 def programs_of(path: Path) -> Iterator[Program]:
     cells = LabSource.read(path).version(solved=True)
-    text = "\n".join(cell.text for cell in cells if cell.kind == "code")
+    text = "\n".join(as_python(cell.text) for cell in cells if cell.kind == "code")
     lines = text.split("\n")
     statements = [Statement(node, 0, "") for node in ast.parse(text).body]
     for position, statement in enumerate(statements):

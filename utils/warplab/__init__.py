@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 
 __all__ = [
     "BarrierError",
+    "CellError",
     "CompileError",
     "HangError",
     "KernelError",
@@ -40,6 +41,7 @@ __all__ = [
     "cell_picture",
     "check",
     "compare",
+    "cuda_cell",
     "current_backend",
     "current_gpu",
     "diagram",
@@ -94,6 +96,12 @@ def _replacing(**substitutes: object) -> Iterator[None]:
         yield
     finally:
         globals().update(originals)
+
+
+def load_ipython_extension(shell: object) -> None:
+    """For `%load_ext warplab`."""
+    _load()
+    import_module("warplab.runtime.cells.magics").load_ipython_extension(shell)
 
 
 def __dir__() -> list[str]:

@@ -4,6 +4,7 @@
 # ruff: noqa: F401
 
 import warplab._hooks
+import warplab.runtime.cells.magics
 import warplab.views.profiles.profile
 from warplab.course.catalogue import diagram
 from warplab.course.checking.check import check
@@ -21,6 +22,7 @@ from warplab.display import show
 from warplab.doctor.run import doctor
 from warplab.errors import (
     BarrierError,
+    CellError,
     CompileError,
     HangError,
     KernelError,
@@ -38,6 +40,7 @@ from warplab.errors import (
 from warplab.machine import MachineError
 from warplab.model.timing import Timing
 from warplab.runtime.backend import current_backend, current_gpu, perf_counter, setup, torch_device
+from warplab.runtime.cells.cell import cuda_cell
 from warplab.runtime.cuda_cpp.raw_kernel import RawKernel
 from warplab.runtime.cuda_cpp.tensor_map import tensor_map
 from warplab.runtime.timeline import timeline

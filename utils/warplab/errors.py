@@ -61,6 +61,10 @@ class ModelUnavailable(ShownBriefly):
     """A pretrained model is neither on this machine nor downloadable. The message says why."""
 
 
+class CellError(ShownBriefly):
+    """A CUDA cell has a wrong option, or its program did not end with status 0."""
+
+
 class OutOfDateError(ShownBriefly):
     """A kernel was made from something that has been edited since. The message names the cell."""
 
@@ -85,7 +89,7 @@ class without_internals(AbstractContextManager[None]):
 
     # A class, because @contextmanager puts the traceback back.
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, KernelError | OutOfDateError | MachineError):
+        if isinstance(error, KernelError | CellError | OutOfDateError | MachineError):
             error.__traceback__, error.__suppress_context__ = None, True
         elif isinstance(error, OSError) and is_ours(error):
             raise explained(error) from None

@@ -15,6 +15,7 @@ from itertools import product
 from pathlib import Path
 from traceback import walk_stack
 
+from warplab.definitions.cuda_cells import cell_code, names_in
 from warplab.ptx.source import LIBRARY_FOLDERS, Place
 
 LEAST_SHARE = 0.7
@@ -102,6 +103,10 @@ def _description(literal: _Literal, document: Document) -> str:
 @lru_cache(maxsize=1024)
 def _literals(text: str) -> Sequence[_Literal]:
     """Those that could be C++, longest first."""
+    if code := cell_code(text):
+        lines = list(_lines(code, "r", 1))
+        name = next(iter(names_in(text)), "")
+        return [_Literal(name, *zip(*lines, strict=True))] if lines else []
     found, name, seen = [], "", 0
     for string in _COMMENT_OR_STRING.finditer(text):
         name = [name, *_DEFINITION.findall(text, seen, string.start())][-1]

@@ -5,6 +5,8 @@ import warnings
 from collections import Counter
 from dataclasses import dataclass, field
 
+from warplab.definitions.cuda_cells import names_bound
+
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
@@ -51,6 +53,7 @@ def defined_names(source: str) -> frozenset[str]:
             names |= {(each.asname or each.name).partition(".")[0] for each in statement.names}
             continue
         else:
+            names.update(names_bound(statement))
             continue
         nodes = (node for target in targets for node in ast.walk(target))
         names |= {node.id for node in nodes if isinstance(node, ast.Name)}

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 BACKENDS = ("gpu", "emulator")
 
+after_setup: list[Callable[[], None]] = []
 _session: Session | None = None
 _on_emulator: list[Callable[[ExitStack], None]] = [mark_new_tensors]
 _launch_guards: list[Callable[[], None]] = []
@@ -56,6 +57,8 @@ def setup(
             f" {lacking}. Times are predictions."
         )
     print(line)
+    for listener in after_setup:
+        listener()
 
 
 def start(gpu: GPUChoice | None = None, backend: str | None = None) -> str:

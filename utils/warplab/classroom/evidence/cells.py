@@ -7,6 +7,8 @@ import shlex
 from collections.abc import Callable
 from textwrap import dedent
 
+from warplab.definitions.cuda_cells import as_python, is_cuda_cell
+
 _RUNS_ITS_BODY = ("time", "timeit", "capture", "prun")
 _CELL_MAGIC = re.compile(r"\s*%%(\w+)(.*)\n?")
 _TIMED = re.compile(r"%(?:time|prun) +(?=\S)")
@@ -19,8 +21,12 @@ def parse_cell(code: str, filename: str, on_error: Callable[[SyntaxError], None]
 
     The lines are left with linecache, where Numba, Triton and tracebacks look for them.
     """
+    code = code.replace("\r\n", "\n").replace("\0", "")
+    if is_cuda_cell(cuda := re.sub(r"\A(\s*)%%(?:time|capture)\b.*", r"\1", code)):
+        linecache.cache[filename] = len(cuda), None, cuda.splitlines(keepends=True), filename
+        return ast.parse(as_python(cuda, '__import__("warplab")'), filename)
     # IPython counts lines from the first that is not blank.
-    code = re.sub(r"\A\s*\n", "", code.replace("\r\n", "\n").replace("\0", ""))
+    code = re.sub(r"\A\s*\n", "", code)
     lines = (
         dedent(_without_cell_magics(code)).split("\n") if code[:1] in " \t%" else code.split("\n")
     )

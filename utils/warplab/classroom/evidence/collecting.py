@@ -32,6 +32,8 @@ from warplab.classroom.variants.rungs import variants_of
 from warplab.course.catalogue import current_catalogue
 from warplab.course.checking import check as checking
 from warplab.course.verdict import Verdict, describe_exception
+from warplab.runtime.cells.cell import only_define
+from warplab.runtime.cells.magics import stand_in_for_nvcc4jupyter
 
 
 def collect(notebook: Notebook, assigned: StudentAssignment, folder: Path) -> None:
@@ -118,7 +120,10 @@ class _Collection:
     def run(self) -> None:
         with ExitStack() as stack:
             self.skipper.install(stack)
+            # No cell's program runs here. An answer runs later, in a sandbox of its own.
+            stack.enter_context(warplab._replacing(cuda_cell=only_define))
             stack.enter_context(warplab._replacing(check=self.check, setup=self.setup))
+            stand_in_for_nvcc4jupyter()
             stack.callback(sys.modules.__setitem__, "__main__", sys.modules["__main__"])
             sys.modules["__main__"] = self.main
             stack.enter_context(patch.object(sys, "path", ["", *sys.path]))

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from warplab.classroom.evidence.dependencies import checks_in
 from warplab.course.notebooks.source import LabSource
+from warplab.definitions.cuda_cells import as_python
 from warplab.runtime.backend import setup
 
 TABLE = Path(__file__).with_suffix(".json")
@@ -41,7 +42,8 @@ def table_text(sources: Iterable[Path]) -> str:
     for path in sources:
         setting: dict[str, str] = {}
         cells = (cell for cell in LabSource.read(path).version(solved=True) if cell.kind == "code")
-        for statement in (each for cell in cells for each in ast.parse(cell.text).body):
+        trees = (ast.parse(as_python(cell.text)) for cell in cells)
+        for statement in (each for tree in trees for each in tree.body):
             match statement:
                 case ast.Expr(ast.Call(ast.Attribute(attr="setup"), keywords=keywords)):
                     needs = [ast.literal_eval(k.value) for k in keywords if k.arg == "needs"]

@@ -1,10 +1,12 @@
 """Make the given code that needs a pasted answer wait for it, so that an untouched lab runs."""
 
 import ast
+import re
 from collections.abc import Sequence
 
 from warplab.classroom.handout.redaction import MARK
 from warplab.course.notebooks.source import STUB
+from warplab.definitions.cuda_cells import is_cuda_cell, names_in
 
 FLAG = "PASTED"
 _WHOLE = ("wl.check", "wl.ladder", "wl.summary")
@@ -24,6 +26,12 @@ class Guard:
         """For each function, the tables that it adds to."""
 
     def __call__(self, code: str) -> str:
+        if is_cuda_cell(code):
+            self._undefined -= (bound := set(names_in(code)))
+            self._incomplete = (
+                self._incomplete | bound if MARK in code else self._incomplete - bound
+            )
+            return re.sub(r"%%cuda?\b", r"\g<0> --no-run", code, count=1) if MARK in code else code
         lines, statements = code.split("\n"), ast.parse(code).body
         is_exercise = STUB in code or any("wl.check" in _calls(each) for each in statements)
         waiting = []

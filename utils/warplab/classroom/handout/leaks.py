@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from warplab.course.notebooks.source import LabSource
+from warplab.definitions.cuda_cells import as_python
 
 _BLOCK = re.compile(r"(?s)BEGIN SOLUTION[^\n]*\n(.*?)[^\n]*END SOLUTION")
 _COMMENT = re.compile(r"(^\s*|\s\s)(#|//)\s.*")
@@ -62,7 +63,7 @@ def solutions_of(sources: Iterable[LabSource], exercises: Collection[str]) -> li
 
 def with_marks(code: str, solutions: Sequence[Solution]) -> str:
     """With each copy of a solution marked as an earlier answer."""
-    lines, tree = code.split("\n"), ast.parse(code)
+    lines, tree = code.split("\n"), ast.parse(as_python(code))
     names: dict[int, list[str]] = {}
     comments = {}
     for solution in solutions:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from warplab.classroom.handout.leaks import Solution, solutions_of, with_marks
 from warplab.course.checking.hints import LEFT_OUT
 from warplab.course.notebooks.source import EARLIER_ANSWER, Cell, LabSource, LabSourceError
+from warplab.definitions.cuda_cells import as_python
 
 MARKERS = "a line `# BEGIN SOLUTION` and a line `# END SOLUTION`"
 # The words of a line, in small letters. Some are the markers of otter-grader and nbgrader.
@@ -26,7 +27,7 @@ def require_sound(source: LabSource, exercises: Sequence[str]) -> None:
     code = [cell.text for cell in source.version(solved=False) if cell.kind == "code"]
     for text in code:
         try:
-            ast.parse(text)
+            ast.parse(as_python(text))
         except SyntaxError as error:
             raise LabSourceError(
                 f"{source.name}: without its solutions, a cell is not plain Python:"

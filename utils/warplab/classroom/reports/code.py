@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from warplab.classroom.assignment import Assignment
 from warplab.classroom.evidence.dependencies import checks_in, globals_read
 from warplab.classroom.records import Result
+from warplab.definitions.cuda_cells import as_python, is_cuda_cell
 from warplab.views.drawing.html import Html, tag
 
 LONGEST_ANSWER, LONGEST_NOTEBOOK = 12_000, 100_000
@@ -62,7 +63,10 @@ def answer_code(result: Result, assignment: Assignment) -> dict[str, str]:
 def _statements(cells: Sequence[str]) -> Iterator[_Source]:
     room = LONGEST_NOTEBOOK
     for number, cell in enumerate(cells, 1):
-        if len(cell) <= room and (body := _parsed(cell) or _parsed(_MAGIC.sub(r"\1", cell))):
+        if len(cell) <= room and is_cuda_cell(cell):
+            room -= len(cell)
+            yield from ((node, cell, number) for node in _parsed(as_python(cell)))
+        elif len(cell) <= room and (body := _parsed(cell) or _parsed(_MAGIC.sub(r"\1", cell))):
             room -= len(cell)
             lines = re.split(r"\r\n?|\n", cell)
             for node in body:

@@ -12,6 +12,7 @@ from dataclasses import replace
 from warplab.classroom.variants.exercises import plain_exercise
 from warplab.classroom.variants.rungs import variants_of
 from warplab.course.notebooks.source import Cell
+from warplab.definitions.cuda_cells import as_python
 
 _MODULE = "warplab.classroom.variants"
 
@@ -33,7 +34,7 @@ def with_variants(cells: Sequence[Cell], exercises: Iterable[str], key: str) -> 
 
 def _as_warm_up(cell: Cell, exercises: Collection[object]) -> Cell:
     lines = cell.text.split("\n")
-    for node in ast.walk(ast.parse(cell.text)):
+    for node in ast.walk(ast.parse(as_python(cell.text))):
         match node:
             case ast.Call(ast.Attribute(attr="check") as function, [ast.Constant(name), *_]) if (
                 name in exercises

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from warplab.course.checking.hints import STEPS
+from warplab.definitions.cuda_cells import as_python, from_python
+from warplab.errors import CellError
 
 _BEGIN = re.compile(r"(\s*)(#|//) BEGIN SOLUTION\s*")
 _END = re.compile(r"\s*(#|//) END SOLUTION\s*")
@@ -53,7 +55,7 @@ class LabSource:
         cells = [
             Cell(
                 cell.cell_type,
-                _with_standard_markers(cell.source) if cell.cell_type == "code" else cell.source,
+                _as_shown(name, cell.source) if cell.cell_type == "code" else cell.source,
                 dict(cell.metadata),
             )
             for cell in notebook.cells
@@ -88,7 +90,7 @@ class LabSource:
         parts: dict[str, list[str]] = {}
         for cell in self.cells:
             if rung := cell.metadata.get("rung"):
-                parts.setdefault(rung, []).append(self._render(cell.text, solved=True))
+                parts.setdefault(rung, []).append(as_python(self._render(cell.text, solved=True)))
         return {rung: "\n\n\n".join(cells) + "\n" for rung, cells in parts.items()}
 
     def _code(self, text: str, solved: bool) -> str:
@@ -112,6 +114,13 @@ class LabSource:
         if opening:
             raise LabSourceError(f"{self.name}: a BEGIN SOLUTION has no END SOLUTION in its cell.")
         return "\n".join(lines)
+
+
+def _as_shown(lab: str, code: str) -> str:
+    try:
+        return _with_standard_markers(from_python(code))
+    except (CellError, SyntaxError) as error:
+        raise LabSourceError(f"{lab}: in the cell that starts {code[:40]!r}: {error}") from None
 
 
 def _with_standard_markers(code: str) -> str:

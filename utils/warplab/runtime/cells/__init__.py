@@ -1,0 +1,1 @@
+"""Notebook cells of CUDA C++: whole programs, kernels, and nvcc4jupyter's magics."""
