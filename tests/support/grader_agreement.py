@@ -21,6 +21,7 @@ def _grade_after_each_check():
     from warplab.course.catalogue import COURSE
     from warplab.course.kernel_exercise import KernelExercise
     from warplab.runtime.backend import current
+    from warplab.runtime.cells.observing import observe
 
     learners_check = wl.check
 
@@ -29,7 +30,7 @@ def _grade_after_each_check():
             exercise = replace(exercise, problems=exercise.problems[:1], of_length=None)
         with redirect_stdout(io.StringIO()):
             evidence = files.to_bytes(gather(exercise, answer)[0])
-            return judge_evidence(exercise, evidence, timed=False).verdict
+            return judge_evidence(exercise, evidence, timed=False, runs_of=observe).verdict
 
     def check(name, answer):
         verdict, exercise = learners_check(name, answer), COURSE.exercise(name)

@@ -11,16 +11,20 @@ from pathlib import Path
 from threading import Event
 
 from warplab.classroom import job_steps
+from warplab.classroom.evidence import files, programs
 from warplab.classroom.records import Limits, Mark, Notebook, Outcome, Result, Submission
 from warplab.classroom.records_json import as_json
 from warplab.classroom.sandbox.bubblewrap import refusal
 from warplab.classroom.sandbox.caches import keep_caches, private_caches
-from warplab.classroom.sandbox.installation import answer_folders
+from warplab.classroom.sandbox.installation import answer_folders, toolkit_paths
 from warplab.classroom.sandbox.models import MODEL_MISSING, fetch_models, share_models
 from warplab.classroom.sandbox.scratch import Ending, Sandbox, open_sandbox
+from warplab.classroom.sandbox.supervisor import remove_folder
 from warplab.classroom.sealed_forms import for_grading
-from warplab.classroom.sealing import sealed_checks, write_sealed_modules
+from warplab.classroom.sealing import files_with_checks, sealed_checks, write_sealed_modules
 from warplab.classroom.student_assignment import StudentAssignment
+from warplab.machine import MachineError
+from warplab.runtime.cells import observing
 
 SCORING_START_SECONDS = 60
 """Scoring gets this beyond the limit: on a new machine it first compiles the emulator's loops."""
@@ -93,7 +97,39 @@ class _Job:
         ending = self._run("collect", scratch, assigned, orders, self.limits, hidden=hidden)
         self._note_trouble(ending, f"{label}The notebook")
         _keep_only_plain_files(scratch, evidence)
+        self._run_programs(evidence, label)
         self._score(evidence, label)
+
+    def _run_programs(self, evidence: Path, label: str) -> None:
+        """Each in a sandbox of its own, which has the inputs, and neither checks nor evidence."""
+        remove_folder(evidence / programs.RUNS_FOLDER)
+        (evidence / programs.RUNS_FOLDER).mkdir()
+        deadline = time.monotonic() + self.limits.seconds
+        for name, orders, place in programs.to_run(evidence, self.assigned):
+            try:
+                nvcc = observing.require_compilers()
+            except MachineError as error:
+                self.troubles.insert(0, ("machine error", f"{label}{name} was not run: {error}"))
+                return
+            scratch = self.sandbox.new_scratch()
+            if self.assigned.gpu_file and orders.gpu == self.assigned.gpu:
+                (gpu := scratch / "gpu.toml").write_text(self.assigned.gpu_file, "utf-8")
+                orders = replace(orders, gpu=str(gpu))
+            orders.write(scratch)
+            ending = self.sandbox.run(
+                ["-m", observing.__name__, str(scratch)],
+                scratch,
+                replace(self.limits, seconds=max(0, deadline - time.monotonic())),
+                {**private_caches(scratch), "WARPLAB_NVCC": str(nvcc)},
+                toolkit_paths(nvcc),
+                [*answer_folders(), *files_with_checks(name), *self.hidden],
+            )
+            ending = ending if ending.status else replace(ending, status=job_steps.FINISHED)
+            self._note_trouble(ending, f"{label}The program for {name}")
+            with suppress(OSError, files.BadEvidence):
+                place.write_bytes(files.read(scratch / observing.RUNS))
+                place.chmod(0o644)
+            remove_folder(scratch)
 
     def _score(self, evidence: Path, label: str) -> None:
         """An answer that brings the scoring process down costs that exercise alone."""

@@ -38,14 +38,25 @@ def sealed_modules(names: tuple[str, ...], form: Form = for_a_handout) -> dict[s
 def write_sealed_modules(folder: Path, names: tuple[str, ...]) -> list[Path]:
     """Gives the installed files that they stand in for, compiled ones included."""
     folder.mkdir()
-    installed = [answers.parent / FOLDER.relative_to(PACKAGE) for answers in answer_folders()]
     originals: list[Path] = []
     for name, text in sealed_modules(names, for_grading).items():
         lab = Path(name).parent
         (folder / lab).mkdir()
         (folder / name).write_text(text, "utf-8")
-        originals += [path for each in installed for path in (each / lab).rglob("exercises.*")]
+        originals += _installed_checks(lab)
     return originals
+
+
+def files_with_checks(exercise: str) -> list[Path]:
+    """Those of the course's lab that has it."""
+    own = (lab.checks for lab in COURSE.labs.values() if exercise in lab.exercises)
+    folders = (Path(str(module.__file__)).parent.relative_to(FOLDER) for module in own)
+    return [path for folder in folders for path in _installed_checks(folder)]
+
+
+def _installed_checks(lab: Path) -> list[Path]:
+    installed = [answers.parent / FOLDER.relative_to(PACKAGE) for answers in answer_folders()]
+    return [path for each in installed for path in (each / lab).rglob("exercises.*")]
 
 
 def sealed_checks(

@@ -27,10 +27,12 @@ _SHORT |= {"-t": "--timeit", "-l": "--profiler", "-a": "--profiler-args"}
 _SWITCHES = ("--profile", "--timeit", "--no-run", "--keep-going")
 # Colab allows comments, such as a form's title, above a cell's magic.
 _MAGIC = re.compile(rf"(?:[ \t]*(?:#.*)?\n)*[ \t]*%%({'|'.join(MAGICS)})(?!\S)(.*)")
-_COMMENT_OR_TEXT = re.compile(r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'\\?.'""", re.DOTALL)
+_COMMENT_OR_TEXT = re.compile(r"""//[^\n]*|/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"?|'\\?.'""", re.DOTALL)
 _ATTRIBUTE = r"__\w+__\s*\((?:[^()]|\([^()]*\))*\)"
-_KERNEL = re.compile(rf"\b__global__\b(?:{_ATTRIBUTE}|[\w\s])*?\b(?!__\w+__\b)(\w+)\s*\(")
-_NAMESPACE = re.compile(r"\bnamespace\s+([\w:]+)\s*\{|[{}]")
+_KERNEL_OR_SCOPE = re.compile(
+    rf"\b__global__\b(?:{_ATTRIBUTE}|[\w\s]){{0,200}}?\b(?!__\w+__\b)(?P<kernel>\w+)\s*\("
+    r"|\bnamespace\s+(?P<namespace>[\w:]+)\s*\{|[{}]"
+)
 
 
 @dataclass(frozen=True)
@@ -144,13 +146,16 @@ def has_main(code: str) -> bool:
 
 def kernels_in(code: str) -> dict[str, str]:
     """Each kernel's name in C++, with its namespaces, by its name in Python."""
-    text, found = re.sub(r"(?m)^\s*#(?:.*\\\n)*.*", "", bare_code(code)), {}
-    for kernel in _KERNEL.finditer(text):
-        scopes: list[str | None] = []
-        for mark in _NAMESPACE.finditer(text, 0, kernel.start()):
-            scopes = scopes[:-1] if mark[0] == "}" else [*scopes, mark[1]]
-        name = kernel[1]
-        found[name + "_" * keyword.iskeyword(name)] = "::".join(filter(None, [*scopes, name]))
+    found, scopes = {}, list[str]()
+    without_macros = re.sub(r"(?m)^[ \t]*#(?:.*\\\n)*.*", "", bare_code(code))
+    for mark in _KERNEL_OR_SCOPE.finditer(without_macros):
+        if name := mark["kernel"]:
+            found[name + "_" * keyword.iskeyword(name)] = "".join(scopes[-1:]) + name
+        elif mark[0] == "}":
+            del scopes[-1:]
+        else:
+            inner = f"{mark['namespace']}::" if mark["namespace"] else ""
+            scopes.append("".join(scopes[-1:]) + inner)
     return found
 
 

@@ -8,9 +8,11 @@ from warplab.classroom.evidence import files
 from warplab.classroom.evidence.kernels import code_digest
 from warplab.classroom.evidence.launches import ReplayedLaunches, gather_launches
 from warplab.classroom.evidence.leaderboard import NotTimed, predicted_seconds
+from warplab.classroom.evidence.programs import RunsOf, gather_program, judge_program
 from warplab.classroom.evidence.values import ReplayedAnswer, gather_values
 from warplab.course.checking.check import not_a_function
 from warplab.course.kernel_exercise import KERNEL_ITSELF, KernelExercise, is_kernel
+from warplab.course.program_exercise import ProgramExercise
 from warplab.course.verdict import Exercise, Verdict, mistake_of
 from warplab.definitions.judging import with_current_definitions
 from warplab.machine import MachineError
@@ -29,6 +31,8 @@ class Judged:
 @with_current_definitions
 def gather(exercise: Exercise, answer: Any) -> tuple[dict[str, Any], bool]:
     """The evidence, and whether it is settled: not a stub, and not waiting for a later cell."""
+    if isinstance(exercise, ProgramExercise):
+        return gather_program(answer)
     if isinstance(exercise, KernelExercise) and is_kernel(answer):
         return {"is_kernel": True}, True
     if not callable(answer):
@@ -45,11 +49,14 @@ def unreadable(exercise: Exercise, fault: BaseException) -> Judged:
     return Judged(_tidy(Verdict(exercise.name, "failed", [reason], mistake=mistake)))
 
 
-def judge_evidence(exercise: Exercise, data: bytes, *, timed: bool) -> Judged:
+def judge_evidence(exercise: Exercise, data: bytes, *, timed: bool, runs_of: RunsOf | None = None) -> Judged:
     """On the GPU in use. It gives a verdict, unless a machine was at fault: that is an OSError."""
     try:
         evidence = files.from_bytes(data)
-        if "is_kernel" in evidence:
+        if isinstance(exercise, ProgramExercise):
+            assert runs_of, "a program is never run by the process that scores it"
+            judged = Judged(*judge_program(exercise, evidence, runs_of))
+        elif "is_kernel" in evidence:
             judged = Judged(Verdict(exercise.name, "failed", [KERNEL_ITSELF]))
         elif "not_callable" in evidence:
             reason = not_a_function(str(evidence["not_callable"]))

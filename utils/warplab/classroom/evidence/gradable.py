@@ -8,6 +8,7 @@ import numpy as np
 from warplab.classroom.evidence.json_codec import encode, is_opaque
 from warplab.classroom.evidence.lab_checks import expression_of
 from warplab.course.kernel_exercise import KernelExercise
+from warplab.course.program_exercise import ProgramExercise
 from warplab.course.trial_exercise import TrialExercise
 from warplab.course.verdict import Exercise, only_in_students_process
 
@@ -17,6 +18,8 @@ def why_not_gradable(exercise: Exercise) -> str | None:
     evidence, judging = getattr(exercise, "evidence", None), _class_with("judge", exercise)
     if evidence is None and (why := getattr(exercise, "why_not_gradable", None)):
         return str(why)
+    if judging is ProgramExercise:
+        return None
     if evidence == "launches" and isinstance(exercise, KernelExercise):
         if "rehearse" in vars(judging):
             return None

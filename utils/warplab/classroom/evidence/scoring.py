@@ -1,12 +1,14 @@
 """Score a folder of evidence. This runs in a process that no student's code has touched."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from warplab.classroom.evidence import files
 from warplab.classroom.evidence.answers import Judged, judge_evidence, unreadable
 from warplab.classroom.evidence.gradable import why_not_gradable
 from warplab.classroom.evidence.lab_checks import emulate, needs_of
+from warplab.classroom.evidence.programs import stored_runs
 from warplab.classroom.records import Mark
 from warplab.classroom.student_assignment import StudentAssignment
 from warplab.classroom.variants.rungs import variants_of
@@ -72,4 +74,5 @@ def _judge(exercise: Exercise, path: Path, assigned: StudentAssignment) -> tuple
         raise
     except Exception as fault:
         return unreadable(exercise, fault), "", 0
-    return judge_evidence(exercise, data, timed=True), answer, cell
+    runs_of = partial(stored_runs, path.parent, exercise.name)
+    return judge_evidence(exercise, data, timed=True, runs_of=runs_of), answer, cell

@@ -42,6 +42,10 @@ def installed_paths() -> list[Path]:
     return [path for path in paths if path.is_absolute() and path.exists()]
 
 
+def toolkit_paths(nvcc: Path) -> list[Path]:
+    return [path for part in _PARTS if (path := nvcc.parents[1] / part).exists()]
+
+
 def answer_folders() -> list[Path]:
     """Of this package, and of any other copy that is installed."""
     packages = [PACKAGE, *(folder / PACKAGE.name for folder in library_folders())]

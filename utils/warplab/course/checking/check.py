@@ -1,6 +1,7 @@
 """wl.check."""
 
 from collections.abc import Callable
+from typing import Any
 
 from warplab.course.catalogue import current_catalogue
 from warplab.course.checking.verdict_cache import fingerprint
@@ -16,9 +17,10 @@ _passed: dict[str, object] = {}
 """For each exercise, the fingerprint of the last answer that passed."""
 
 
-def check(exercise: str, answer: Callable[..., object]) -> Verdict:
+def check(exercise: str, answer: Any) -> Verdict:
     """Test the function `answer` against the `exercise` of that name, and return a Verdict.
 
+    For a whole program, `answer` is the name from `%%cuda --name`, or the path of a .cu file.
     A wrong answer raises no exception: the Verdict says what is wrong.
     """
     catalogue = current_catalogue()
@@ -31,7 +33,8 @@ def check(exercise: str, answer: Callable[..., object]) -> Verdict:
 
 def judge(exercise: Exercise, answer: Callable[..., object]) -> Verdict:
     """The verdict alone: it is not saved as the learner's progress."""
-    if not callable(answer) and not is_triton_kernel(answer):
+    takes_a_path = getattr(exercise, "evidence", None) == "program"
+    if not (callable(answer) or is_triton_kernel(answer) or takes_a_path):
         return Verdict(exercise.name, "failed", [not_a_function(type(answer).__name__)])
     try:
         with without_internals(), judging(answer):

@@ -47,7 +47,7 @@ class Program:
                 raise CellError(f"the program ended with status {status}.")
 
     def written_out(self) -> list[str]:
-        """nvcc's flags and sources. The folder is named for the texts, so builds are found again."""
+        """nvcc's flags and sources. The folder is named for the texts, to find a build again."""
         files = {**shared_files, **self.files}
         digest = hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()[:24]
         folder = cache_folder().absolute() / "cells" / digest
@@ -68,7 +68,7 @@ class Program:
                     if is_wanted and header not in files and (folder / header).is_file():
                         files[header] = (folder / header).read_text("utf-8-sig", "replace")
                         names.append(header)
-        return Program(files, self.flags)
+        return Program({name: text.rstrip() + "\n" for name, text in files.items()}, self.flags)
 
 
 def is_inside(name: str) -> bool:
