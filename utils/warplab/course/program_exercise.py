@@ -18,9 +18,8 @@ from cuda.bindings.runtime import cudaGetErrorString
 from warplab.course.verdict import KNOWN_EXCEPTIONS, Diagnosis, Verdict, mistake_of, right_in
 from warplab.definitions.cuda_cells import bare_code, has_main
 from warplab.errors import CompileError
-from warplab.runtime.backend import current
 from warplab.runtime.cells.observing import FAILURES, Case, Orders, Run, observe
-from warplab.runtime.cells.program import Program
+from warplab.runtime.cells.program import Program, emulated_gpu
 
 __all__ = ["FREES_ITS_MEMORY", "TIMES_WITH_EVENTS", "Case", "Fact", "ProgramExercise", "Run"]
 
@@ -103,8 +102,7 @@ class ProgramExercise:
     def judge(self, answer: Any) -> Verdict:
         if isinstance(program := program_of(answer), Diagnosis):
             return Verdict(self.name, "failed", [program])
-        gpu = current().gpu
-        orders = self.orders(program, str(gpu.file or gpu.name))
+        orders = self.orders(program, emulated_gpu())
         return self.assess(program, observe(orders) if orders else [])
 
     def orders(self, program: Program, gpu: str) -> Orders | None:
@@ -117,7 +115,9 @@ class ProgramExercise:
 
     def _cases(self, program: Program) -> Sequence[Case]:
         """No program can hold the results for inputs that are drawn from its own text."""
-        seed = hashlib.sha256(repr((self.name, [*program.files.items()], [*program.flags])).encode())
+        seed = hashlib.sha256(
+            repr((self.name, [*program.files.items()], [*program.flags])).encode()
+        )
         return self.cases(np.random.default_rng(list(seed.digest())))
 
     def assess(self, program: Program, runs: Sequence[Run]) -> Verdict:
@@ -138,7 +138,9 @@ class ProgramExercise:
             yield [Diagnosis(f"CompileError: {runs[0].fault}", "The program does not compile.")]
         for number, case in enumerate(cases):
             if wrong := self._wrong(case, runs[number]):
-                yield [f"It was run {_inputs(case)}.", wrong, *self._advice(cases, runs)]
+                advice = self._advice(cases, runs)
+                # Advice names the mistake better than a wrong line does.
+                yield [f"It was run {_inputs(case)}.", str(wrong) if advice else wrong, *advice]
         changed = runs[len(cases) :]
         if self.needs_kernels and not (
             "launch" in runs[0].calls and self._wrong(cases[0], changed[0])
@@ -256,7 +258,9 @@ def _unreported(call: str, run: Run) -> Diagnosis | None:
     opening = f"The check made {call} number {run.failing + 1} fail, with the error {words!r}."
     printed = run.stdout + run.stderr.replace(run.fault, "")
     if words not in printed and error.name not in printed:
-        how = "cudaGetLastError() after each launch" if call == "launch" else "what each one returns"
+        how = (
+            "cudaGetLastError() after each launch" if call == "launch" else "what each one returns"
+        )
         text = f"{opening} The program does not print that error. Check {how}, and print"
         return Diagnosis(f"{text} cudaGetErrorString of it.", f"A failed {call} is not reported.")
     if run.fault or not (run.status > 0 or run.status == -signal.SIGABRT):

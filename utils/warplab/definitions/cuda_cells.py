@@ -14,8 +14,8 @@ MAGICS = ("cuda", "cu", "cuda_run", "cuda_group_save", "cuda_group_run", "cuda_g
 SOURCE_SUFFIXES = (".cu", ".cpp", ".c")
 HEADER_SUFFIXES = (".h", ".cuh", ".hpp")
 
-_RUNNING = "-c --compiler-args --args -p --profile --keep-going -t --timeit -l --profiler -a"
-_RUNNING += " --profiler-args"
+_RUNNING = "-c --compiler-args --args -p --profile --sample --keep-going -t --timeit"
+_RUNNING += " -l --profiler -a --profiler-args"
 _OPTIONS = {
     "cuda": f"-n --name --source --no-run --compile {_RUNNING}",
     "cuda_group_save": "-n --name -g --group",
@@ -24,10 +24,12 @@ _OPTIONS = {
 }
 _SHORT = {"-n": "--name", "-g": "--group", "-c": "--compiler-args", "-p": "--profile"}
 _SHORT |= {"-t": "--timeit", "-l": "--profiler", "-a": "--profiler-args"}
-_SWITCHES = ("--profile", "--timeit", "--no-run", "--keep-going")
+_SWITCHES = ("--profile", "--sample", "--timeit", "--no-run", "--keep-going")
 # Colab allows comments, such as a form's title, above a cell's magic.
 _MAGIC = re.compile(rf"(?:[ \t]*(?:#.*)?\n)*[ \t]*%%({'|'.join(MAGICS)})(?!\S)(.*)")
-_COMMENT_OR_TEXT = re.compile(r"""//[^\n]*|/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"?|'\\?.'""", re.DOTALL)
+_COMMENT_OR_TEXT = re.compile(
+    r"""//[^\n]*|/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"?|'\\?.'""", re.DOTALL
+)
 _ATTRIBUTE = r"__\w+__\s*\((?:[^()]|\([^()]*\))*\)"
 _KERNEL_OR_SCOPE = re.compile(
     rf"\b__global__\b(?:{_ATTRIBUTE}|[\w\s]){{0,200}}?\b(?!__\w+__\b)(?P<kernel>\w+)\s*\("

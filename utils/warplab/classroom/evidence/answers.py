@@ -49,7 +49,9 @@ def unreadable(exercise: Exercise, fault: BaseException) -> Judged:
     return Judged(_tidy(Verdict(exercise.name, "failed", [reason], mistake=mistake)))
 
 
-def judge_evidence(exercise: Exercise, data: bytes, *, timed: bool, runs_of: RunsOf | None = None) -> Judged:
+def judge_evidence(
+    exercise: Exercise, data: bytes, *, timed: bool, runs_of: RunsOf | None = None
+) -> Judged:
     """On the GPU in use. It gives a verdict, unless a machine was at fault: that is an OSError."""
     try:
         evidence = files.from_bytes(data)

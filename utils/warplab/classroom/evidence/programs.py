@@ -15,9 +15,8 @@ from warplab.course.verdict import Diagnosis, Verdict
 from warplab.definitions.cuda_cells import bare_code, has_main
 from warplab.hardware import find_gpu
 from warplab.hardware.instructions import gpu_with, what_is_lacking
-from warplab.runtime.backend import current
 from warplab.runtime.cells.observing import Orders, Run, runs_from
-from warplab.runtime.cells.program import Program, is_inside
+from warplab.runtime.cells.program import Program, emulated_gpu, is_inside
 
 RUNS_FOLDER = "runs"
 """Inside the evidence. The grader makes it anew once the notebook's process has ended."""
@@ -81,8 +80,7 @@ def judge_program(
     if "not_a_program" in evidence:
         reason = Diagnosis(str(evidence["not_a_program"]), "The check is not given a program.")
         return Verdict(exercise.name, "failed", [reason]), None
-    program, gpu = _program_in(evidence), current().gpu
-    orders = exercise.orders(program, str(gpu.file or gpu.name))
+    orders = exercise.orders(program := _program_in(evidence), emulated_gpu())
     verdict = exercise.assess(program, runs_of(orders) if orders else [])
     digest = hashlib.sha256(ascii("".join(bare_code(program.code).split())).encode()).hexdigest()
     return verdict, None if verdict.status == "not started" else digest

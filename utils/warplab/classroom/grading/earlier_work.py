@@ -12,6 +12,7 @@ from warplab.classroom.records import Notebook, Submission
 from warplab.classroom.records_json import as_json, submission_from
 from warplab.classroom.sheets.reading import as_text
 from warplab.classroom.submissions.names import Owner
+from warplab.classroom.submissions.programs import role
 from warplab.classroom.submissions.reading import HandIn, patterns_for
 from warplab.wording import counted
 
@@ -53,7 +54,8 @@ def merged(earlier: Sequence[HandIn], new: Sequence[HandIn]) -> tuple[list[HandI
 
 
 def _slot(file: HandIn) -> Hashable:
-    return file.origin, file.author, file.notebook and not file.problem and file.notebook.lab
+    work = file.notebook and not file.problem and (file.notebook.lab, role(file.notebook))
+    return file.origin, file.author, work
 
 
 def _unchanged(file: HandIn) -> set[Hashable]:

@@ -10,6 +10,7 @@ from warplab.classroom.assignment import Assignment
 from warplab.classroom.job import grade_one
 from warplab.classroom.notebooks import read_notebook
 from warplab.classroom.records import Notebook, Submission
+from warplab.classroom.submissions import programs
 from warplab.classroom.variants.draw import normal_id
 from warplab.views.drawing.html import text_table
 
@@ -22,7 +23,16 @@ class Handin:
 
 
 def check_handin(paths: Sequence[Path], assignment: Assignment) -> Handin:
-    notebooks = [_read(path, assignment) for path in paths]
+    read = [_read(path, assignment) for path in paths]
+    sources = [each for each in read if programs.role(each)]
+    notebooks = [each for each in read if not programs.role(each)]
+    covered = {None, *(each.lab for each in notebooks)}
+    notebooks += {each.lab: each for each in sources if each.lab not in covered}.values()
+    if not notebooks:
+        raise ValueError("A header is no answer by itself. Name the .cu file too.")
+    notebooks = [
+        programs.joined(n, [s for s in sources if s.lab in (n.lab, None)]) for n in notebooks
+    ]
     labs = [notebook.lab for notebook in notebooks]
     if twice := [notebook.name for notebook in notebooks if labs.count(notebook.lab) > 1]:
         raise ValueError(f"{' and '.join(twice)} are the same lab. Check and hand in only one.")
@@ -74,6 +84,8 @@ def _read(path: Path, assignment: Assignment) -> Notebook:
     if not path.is_file():
         raise ValueError(f"There is no file {path}.")
     try:
+        if programs.is_source(path.name) and programs.program_exercises(assignment):
+            return programs.read_source(path.name, path.read_bytes(), assignment)
         notebook = read_notebook(path.name, path.read_bytes(), assignment.labs)
     except ValueError as error:
         raise ValueError(f"The grader could not read {path}: {error}") from None

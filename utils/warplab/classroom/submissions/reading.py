@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from itertools import takewhile
@@ -12,6 +12,7 @@ from pathlib import Path
 from warplab.classroom.assignment import Assignment
 from warplab.classroom.notebooks import NotebookError, read_notebook, salvage_student_id
 from warplab.classroom.records import Notebook, Outcome
+from warplab.classroom.submissions import programs
 from warplab.classroom.submissions.files import File, FileError, Parts, walk
 from warplab.classroom.submissions.names import (
     Owner,
@@ -51,6 +52,11 @@ class HandIn:
     @property
     def parts(self) -> Parts:
         return tuple(self.source.split("/"))
+
+    @property
+    def is_source(self) -> bool:
+        """Whether its notebook only stands for a .cu file or a header."""
+        return self.notebook is not None and programs.is_source(self.notebook.name)
 
     @property
     def place(self) -> Parts:
@@ -98,7 +104,8 @@ def read_hand_ins(
         raise ValueError(f"No file to skip is called {min(unused)!r}.")
     if not files:
         raise ValueError(f"There is no submission in {', '.join(map(str, named.values()))}.")
-    return _with_extras_placed(_named_by_folders(files))
+    names = {each.file_name.lower() for each in programs.program_exercises(assignment)}
+    return _with_extras_placed(_with_sources_placed(_named_by_folders(files, names | {"main.cu"})))
 
 
 def patterns_for(parts: Parts, patterns: Iterable[str]) -> set[str]:
@@ -117,16 +124,23 @@ def read_file(path: Path, file: File, assignment: Assignment) -> HandIn:
     )
     if re.fullmatch(r".*\.(tar|t?gz|bz2|xz|7z|rar)", name, re.IGNORECASE):
         return replace(read, outcome="unreadable", problem=f"{name} is an archive, but no zip.")
-    if not is_work and not _MAY_BE_WORK.fullmatch(name):
+    is_source = programs.is_source(name) and bool(programs.program_exercises(assignment))
+    if not is_work and not is_source and not _MAY_BE_WORK.fullmatch(name):
         return extra
     try:
         data = file.read()
+        if is_source:
+            notebook = programs.read_source(name, data, assignment)
+            is_header = not notebook.lab
+            return replace(
+                read, typed_id=notebook.student_id, notebook=notebook, is_extra=is_header
+            )
         notebook = read_notebook(name, data, assignment.labs)
     except FileError as error:
         return replace(read, outcome=error.outcome, problem=f"{name} {error}.")
     except NotebookError as error:
         if not is_work:
-            return extra
+            return replace(extra, problem=str(error)) if is_source else extra
         typed_id = salvage_student_id(data)
         return replace(read, typed_id=typed_id, outcome=error.outcome, problem=str(error))
     read = replace(read, typed_id=notebook.student_id)
@@ -151,11 +165,15 @@ def _named_by_canvas_or_moodle(files: Sequence[HandIn]) -> list[HandIn]:
     return [replace(file, owner=owner(file)) for file in files]
 
 
-def _named_by_folders(files: Sequence[HandIn]) -> list[HandIn]:
+def _named_by_folders(files: Sequence[HandIn], set_names: Collection[str]) -> list[HandIn]:
     """Where several folders each hold a "07_coalescing.ipynb", they are named for the students."""
 
+    sources = Counter(name for _, name in {(f.place, f.parts[-1]) for f in files if f.is_source})
+
     def is_nameless(file: HandIn) -> bool:
-        return not file.owner.system and not file.is_extra and names_the_work(file.owner.name)
+        is_usual = sources[file.parts[-1]] > 1 or file.parts[-1].lower() in set_names
+        is_the_work = names_the_work(file.owner.name) or (file.is_source and is_usual)
+        return not file.owner.system and not file.is_extra and is_the_work
 
     places = {file.place for file in files if is_nameless(file)}
     depth = len(list(takewhile(lambda names: len(set(names)) == 1, zip(*places, strict=False))))
@@ -167,6 +185,23 @@ def _named_by_folders(files: Sequence[HandIn]) -> list[HandIn]:
         return replace(file, owner=Owner("", "", name))
 
     return [named(file) if is_nameless(file) else file for file in files]
+
+
+def _with_sources_placed(files: Sequence[HandIn]) -> list[HandIn]:
+    """A .cu file that only its folder names takes the id of the other work in that folder."""
+    ids: dict[Parts, dict[Owner | str, HandIn]] = defaultdict(dict)
+    for file in files:
+        if file.typed_id or (file.notebook and not file.is_source):
+            ids[file.place][file.author] = file
+
+    def placed(file: HandIn) -> HandIn:
+        is_named = file.typed_id or file.owner.system or file.owner.name == stem_of(file.parts[-1])
+        if not file.is_source or is_named or len(ids[file.place]) != 1:
+            return file
+        (work,) = ids[file.place].values()
+        return replace(file, owner=work.owner, typed_id=work.typed_id)
+
+    return list(map(placed, files))
 
 
 def _with_extras_placed(files: Sequence[HandIn]) -> list[HandIn]:

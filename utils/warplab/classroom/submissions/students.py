@@ -9,6 +9,7 @@ from warplab.classroom.assignment import Assignment
 from warplab.classroom.gradebook.roster import Roster
 from warplab.classroom.records import Outcome, Submission
 from warplab.classroom.records_json import as_json
+from warplab.classroom.submissions import programs
 from warplab.classroom.submissions.files import walk
 from warplab.classroom.submissions.ids import held_to
 from warplab.classroom.submissions.names import Owner
@@ -81,7 +82,7 @@ def _with_distinct_names(rows: Sequence[list[Claim]]) -> dict[str, list[Claim]]:
 def _submission(
     name: str, files: Sequence[HandIn], assignment: Assignment, cure_for_a_clash: str
 ) -> Submission:
-    work, clashes, remarks = _one_for_each_lab(files, assignment)
+    work, clashes, remarks = _one_for_each_lab(_with_sources_joined(files), assignment)
     last_run = max(file.run for file in work or [f for f in files if not f.is_extra] or files)
     # Without its notebook for one lab, the score would be too low through a slip.
     labs = {file.notebook.lab for file in work if file.notebook}
@@ -119,6 +120,28 @@ def _submission(
         outcome=outcome,
         reason=" ".join([*clashes, *[cure_for_a_clash] * bool(clashes), *problems, *remarks]),
     )
+
+
+def _with_sources_joined(files: Sequence[HandIn]) -> list[HandIn]:
+    """A lab's .cu files and the headers become cells of its notebook, or else of one of their own.
+
+    Of those for one exercise, the latest run's count.
+    """
+    sources = [(f, f.notebook) for f in files if f.notebook and f.is_source and not f.problem]
+    last = {programs.role(n): f.run for f, n in sorted(sources, key=lambda pair: pair[0].run)}
+    kept = [(f, n) for f, n in sources if f.run == last[programs.role(n)]]
+    found = [file for file in files if file.problem or not file.is_source]
+    for lab in dict.fromkeys(notebook.lab for _, notebook in kept if notebook.lab):
+        own = [notebook for _, notebook in kept if notebook.lab in (lab, None)]
+        if not any(f.notebook and f.notebook.lab == lab and not f.problem for f in found):
+            found += [file for file, notebook in kept if notebook.lab == lab][-1:]
+        found = [
+            replace(file, notebook=programs.joined(file.notebook, own))
+            if file.notebook and file.notebook.lab == lab
+            else file
+            for file in found
+        ]
+    return found
 
 
 def _one_for_each_lab(

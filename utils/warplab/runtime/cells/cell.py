@@ -18,7 +18,7 @@ from warplab.definitions.cuda_cells import (
     split_words,
 )
 from warplab.errors import CellError, without_internals
-from warplab.runtime.cells.program import CELL_FILE, Program, is_inside, shared_files
+from warplab.runtime.cells.program import CELL_FILE, SWITCHES, Program, is_inside, shared_files
 from warplab.runtime.cuda_cpp.raw_kernel import RawKernel
 
 default_options: dict[str, str] = {}
@@ -89,11 +89,10 @@ def carry_out(cell: CudaCell, made: Mapping[str, Any]) -> None:
     elif files := _files_to_run(cell):
         if note := _about_nvidias_tools(cell.options):
             print(note, file=sys.stderr)
-        Program(files, _flags(cell))(
-            *split_words(cell.options.get("args", "")),
-            profile=not {"profile", "timeit"}.isdisjoint(cell.options),
-            keep_going="keep-going" in cell.options,
-        )
+        switches = {name: name in cell.options for name in SWITCHES}
+        switches["profile"] |= "timeit" in cell.options
+        arguments = split_words(cell.options.get("args", ""))
+        Program(files, _flags(cell))(*arguments, stdin="", **switches)
 
 
 def _flags(cell: CudaCell) -> list[str]:

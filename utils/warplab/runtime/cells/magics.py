@@ -17,6 +17,7 @@ Without one, each __global__ kernel becomes a wl.RawKernel of the same name.
 -c "FLAGS"     flags for the compiler
 --args "..."   the program's arguments
 --profile      show each kernel's profile
+--sample       profile a few blocks of each large launch: times, but no real results
 --keep-going   report every fault, and not only the first
 --name NAME    also bind the program to NAME, to call it again or to check it
 --no-run       only bind the names

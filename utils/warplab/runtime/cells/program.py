@@ -1,10 +1,8 @@
 """A whole program whose sources are text in this process, and not files."""
 
 import hashlib
-import os
 import posixpath
 import re
-import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,9 +12,12 @@ from warplab.atomic_write import write_whole
 from warplab.compiler.cache import cache_folder
 from warplab.definitions.cuda_cells import SOURCE_SUFFIXES
 from warplab.errors import CellError, without_internals
+from warplab.hardware import DEFAULT_GPU, GPUS
 from warplab.runtime.backend import current
+from warplab.runtime.frontends.program_process import run_in_child
 
 CELL_FILE = "cell.cu"
+SWITCHES = ("profile", "sample", "keep-going")
 shared_files: dict[str, str] = {}
 """nvcc4jupyter's group "shared", which is part of every program."""
 _INCLUDE = re.compile(r'(?m)^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)')
@@ -30,21 +31,32 @@ class Program:
     flags: Sequence[str] = ()
 
     def __repr__(self) -> str:
-        return f"<a CUDA program of {self.code.count(os.linesep)} lines>"
+        return f"<a CUDA program of {len(self.code.strip().splitlines())} lines>"
 
     @property
     def code(self) -> str:
         return "\n".join(self.files.values())
 
-    def __call__(
-        self, *arguments: object, stdin: str = "", profile: bool = False, keep_going: bool = False
-    ) -> None:
-        """Build it and run it in another process, as its cell does."""
+    def __call__(self, *arguments: object, stdin: str = "", **switches: bool) -> None:
+        """Build it and run it in another process, as its cell does.
+
+        `switches` are `profile`, `sample` and `keep_going`. Each needs the emulator.
+        """
+        chosen = [name.replace("_", "-") for name, is_on in switches.items() if is_on]
+        for name in set(chosen) - set(SWITCHES):
+            raise TypeError(f"A program takes stdin, profile, sample and keep_going, not {name}.")
         with without_internals():
-            words = [*self.written_out(), "--", *map(str, arguments)]
-            status = _run(words, stdin, profile, keep_going)
+            words = [*(f"--{name}" for name in chosen), *self.written_out(), "--"]
+            status = run_in_child(
+                [*words, *map(str, arguments)],
+                emulated_gpu(),
+                on_real_gpu=not current().is_emulated and not chosen,
+                stderr=_WithoutGreeting(),
+                stdin=stdin,
+            )
             if status:
-                raise CellError(f"the program ended with status {status}.")
+                ending = f"ended with status {status}" if status > 0 else "crashed"
+                raise CellError(f"the program {ending}.")
 
     def written_out(self) -> list[str]:
         """nvcc's flags and sources. The folder is named for the texts, to find a build again."""
@@ -76,10 +88,27 @@ def is_inside(name: str) -> bool:
     return all(part.strip(".") and part.isprintable() for part in name.split("/"))
 
 
-def _run(words: Sequence[str], stdin: str, profile: bool, keep_going: bool) -> int:
-    words = [w for w in words if not w.startswith("-")]
-    command = [sys.executable, "-m", "warplab", "run", "--gpu", current().gpu.name, *words]
-    done = subprocess.run(command, input=stdin, capture_output=True, text=True)
-    print(done.stdout, end="")
-    print(done.stderr, end="", file=sys.stderr)
-    return done.returncode
+def emulated_gpu() -> str:
+    """The GPU in use as another process can find it, or else the one that is most like it."""
+    gpu = current().gpu
+    alike = (name for name, g in GPUS.items() if g.compute_capability == gpu.compute_capability)
+    known = gpu.name if gpu.name in GPUS else gpu.borrowed_from or next(alike, DEFAULT_GPU)
+    return str(gpu.file or known)
+
+
+class _WithoutGreeting:
+    """The child's stderr, without the line that wl.setup has printed already."""
+
+    def __init__(self) -> None:
+        session = current()
+        verb = "emulating the" if session.is_emulated else "using your"
+        self._greeting = re.compile(rf"(?m)^warplab: {verb} {re.escape(session.gpu.name)}\..*\n?")
+        self._is_cut = False
+
+    def write(self, text: str) -> None:
+        rest = self._greeting.sub("", text.removeprefix("\n" * self._is_cut))
+        self._is_cut = not rest and not text.endswith("\n")
+        sys.stderr.write(rest)
+
+    def flush(self) -> None:
+        sys.stderr.flush()

@@ -18,6 +18,8 @@ from warplab.compiler.programs.command_line import CommandLine
 from warplab.errors import KernelError
 from warplab.hardware import DEFAULT_GPU, find_gpu
 
+fault_listeners: list[Callable[[BaseException], None]] = []
+"""Each is told of the fault that ends the program."""
 _libc = ctypes.CDLL(None)
 _ExitHandler = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_void_p)
 
@@ -91,6 +93,8 @@ def _restore_signals() -> None:
 
 
 def _stop(fault: BaseException) -> NoReturn:
+    for listener in fault_listeners:
+        listener(fault)
     _libc.fflush(None)
     sys.stdout.flush()
     if isinstance(fault, KernelError):

@@ -7,6 +7,7 @@ import selectors
 import signal
 import subprocess
 import sys
+import tempfile
 import termios
 import tty
 from collections.abc import Mapping, Sequence
@@ -35,6 +36,7 @@ def run_in_child(
     stdout: Stream | None = None,
     stderr: Stream | None = None,
     environment: Mapping[str, str] | None = None,
+    stdin: str = "",
 ) -> int:
     """Gives the exit status, or minus the number of the signal that ended the program.
 
@@ -43,8 +45,8 @@ def run_in_child(
     `folder`: the working folder. `environment`: variables to add.
     `stdout`, `stderr`: they get the output as it comes. By default, those of `sys`.
 
-    Its standard input is empty. Any exception here, such as the KeyboardInterrupt of a notebook's
-    stop button, kills the child and all that it started, and is then raised again.
+    `stdin` is all that it can read. Any exception here, such as the KeyboardInterrupt of a
+    notebook's stop button, kills the child and all that it started, and is then raised again.
     """
     stdout, stderr = stdout or sys.stdout, stderr or sys.stderr
     where = ["--real-gpu"] if on_real_gpu else [f"--gpu={gpu}"] if gpu else []
@@ -58,9 +60,11 @@ def run_in_child(
         stack.callback(os.close, reader)
         stack.callback(os.close, terminal)
         tty.setraw(terminal)
+        (given := stack.enter_context(tempfile.TemporaryFile())).write(stdin.encode())
+        given.seek(0)
         child = subprocess.Popen(
             [*_PYTHON, *where, *words],
-            stdin=subprocess.DEVNULL,
+            stdin=given,
             stdout=terminal,
             stderr=subprocess.PIPE,
             cwd=folder,
