@@ -1,7 +1,7 @@
 """Run a program on the emulator several times, and note what each run did.
 
-`python -m` runs this module on a folder. It reads ORDERS there, and writes RUNS. A program is loaded
-into a fork of that process, so neither file may hold anything that the program must not know.
+`python -m` runs this module on a folder. It reads ORDERS there, and writes RUNS. The program runs
+in a fork of that process, so neither file may hold anything that the program must not know.
 """
 
 import json
