@@ -232,8 +232,14 @@ def _inputs(case: Case) -> str:
     return f"with {', and '.join(parts) or 'no input'}"
 
 
+def _own_stderr(run: Run) -> str:
+    """Without what warplab and the compiler said."""
+    ours = r"warplab: .*(\n  line .*)?|warning: .*\n  line .*"
+    return re.sub(ours, "", run.stderr.replace(run.fault, ""))
+
+
 def _last_words(run: Run) -> str:
-    lines = [line for line in run.stderr.splitlines() if line and not line.startswith("warplab:")]
+    lines = _own_stderr(run).strip().splitlines()
     return f" Its last message is:\n  {lines[-1][:_SHOWN]}" if lines else ""
 
 
@@ -256,7 +262,7 @@ def _unreported(call: str, run: Run) -> Diagnosis | None:
     error = FAILURES[call][1]
     words = cudaGetErrorString(error)[1].decode()
     opening = f"The check made {call} number {run.failing + 1} fail, with the error {words!r}."
-    printed = run.stdout + run.stderr.replace(run.fault, "")
+    printed = run.stdout + _own_stderr(run)
     if words not in printed and error.name not in printed:
         how = (
             "cudaGetLastError() after each launch" if call == "launch" else "what each one returns"

@@ -35,7 +35,7 @@ ORDERS, RUNS = "orders.json", "runs.json"
 FAILURES = {
     "cudaMalloc": (r"cudaMalloc(Managed|Pitch|Async)?", cudaError_t.cudaErrorMemoryAllocation),
     "cudaMemcpy": (r"cudaMemcpy\w*", cudaError_t.cudaErrorInvalidValue),
-    "launch": (r"cudaLaunch\w*Kernel\w*", cudaError_t.cudaErrorLaunchOutOfResources),
+    "launch": (r"_*cudaLaunch\w*Kernel\w*", cudaError_t.cudaErrorLaunchOutOfResources),
 }
 """The calls that can be made to fail, and the error that each then gives."""
 MOST_FAILURES = 6
@@ -79,7 +79,7 @@ class Run:
     calls: list[str] = field(default_factory=list)
     """The names of its calls of the CUDA runtime, in order. Any kernel launch is "launch"."""
     threads: list[int] = field(default_factory=list)
-    """Of each launch with <<< >>>."""
+    """Of each launch."""
 
 
 @dataclass(frozen=True)
@@ -224,7 +224,7 @@ def _become_the_program(
             nonlocal matching
             if len(run.calls) < MOST_CALLS:
                 run.calls.append(called)
-                note("call", called, prod(words[1:7]) if name == "cudaLaunchKernel" else 0)
+                note("call", called, prod(words[1:7]) if called == "launch" else 0)
             if run.change in FAILURES and _is(run.change, name):
                 matching += 1
                 if matching == run.failing + 1:
@@ -235,7 +235,7 @@ def _become_the_program(
         return call
 
     for name, function in list(FUNCTIONS.items()):
-        if not name.startswith("_"):
+        if name.startswith(("cuda", "cublas")) or _is("launch", name):
             api(name)(observed(name, function))
     cuda_program.fault_listeners.append(lambda f: note("fault", type(f).__name__, str(f)))
     os.chdir(folder / "work")

@@ -15,7 +15,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Protocol
 
-import warplab
+from warplab.package_files import PACKAGE
 
 _POLL_SECONDS = 0.1
 _CHUNK_BYTES = 65536
@@ -51,7 +51,7 @@ def run_in_child(
     stdout, stderr = stdout or sys.stdout, stderr or sys.stderr
     where = ["--real-gpu"] if on_real_gpu else [f"--gpu={gpu}"] if gpu else []
     variables = os.environ | dict(environment or {})
-    home = str(Path(warplab.__file__).parents[1])
+    home = str(PACKAGE.parent)
     if Path(home).name not in ("site-packages", "dist-packages"):
         variables["PYTHONPATH"] = os.pathsep.join(filter(None, [home, variables.get("PYTHONPATH")]))
     with ExitStack() as stack:
