@@ -8,6 +8,8 @@ import bisect
 import ctypes
 import mmap
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -138,6 +140,24 @@ class Allocations:
         self._freed[region.base] = allocation
         if len(self._freed) > REMEMBERED_FREES:
             del self._freed[next(iter(self._freed))]
+
+    @contextmanager
+    def on_copies(self) -> Iterator[None]:
+        """For a launch beside other threads of the host, whose writes it must not undo.
+
+        The emulator saves and restores whole pages. So it gets copies of the pinned and managed
+        memory, and only the bytes that it changes are written back.
+        """
+        regions = {each.region for each in self.live.values() if each.kind != DEVICE}
+        held = [(region, region.data, region.data.copy()) for region in filter(None, regions)]
+        for region, _, before in held:
+            region.data = before.copy()
+        try:
+            yield
+        finally:
+            for region, shared, before in held:
+                np.copyto(shared, region.data, where=region.data != before)
+                region.data = shared
 
     def near(self, address: int) -> Allocation | None:
         """The one that a pointer came from, even if it is freed or the pointer has left it."""

@@ -92,13 +92,16 @@ class EmulatedDevice:
         shared = {**_mapped, **self.tensors.exposed()}
         regions = map(self.memory.find, addresses or [region.base for region in shared])
         pairs = [(region, shared[region]) for region in regions if region and region in shared]
-        for region, host in pairs:
-            self.memory.write(region.base, host)
+        copies = [host.copy() for _, host in pairs]
+        for (region, _), before in zip(pairs, copies, strict=True):
+            self.memory.write(region.base, before)
         try:
             yield
         finally:
-            for region, host in pairs:
-                host[:] = region.data[0, : region.size]
+            # Only what has changed, since another thread may have written to the rest.
+            for (region, host), before in zip(pairs, copies, strict=True):
+                after = region.data[0, : region.size]
+                np.copyto(host, after, where=after != before)
 
     def pin(self, address: int, size: int) -> Pin:
         _pinned.add(pin := Pin(range(address, address + size)))

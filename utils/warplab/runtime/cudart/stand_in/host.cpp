@@ -1,5 +1,6 @@
-// Watch a program's host code: the sizes of its buffers, its signals, and its end.
-#include <algorithm>
+// Watch a program's host code: the sizes of its buffers, its clocks, its signals and its end.
+#include <atomic>
+#include <chrono>
 #include <csignal>
 #include <cstdlib>
 #include <dlfcn.h>
@@ -7,6 +8,7 @@
 #include <map>
 #include <mutex>
 #include <sys/mman.h>
+#include <sys/time.h>
 #include <ucontext.h>
 #include <unistd.h>
 #include <unwind.h>
@@ -72,6 +74,15 @@ void on_signal(int number, siginfo_t* info, void* data) {
 #endif
     alarm(0);
 }
+
+enum Stopwatch { UNREAD, STARTED, AROUND_A_LAUNCH, EXPLAINED };
+std::atomic<Stopwatch> stopwatch;
+bool advance(Stopwatch from, Stopwatch to) { return stopwatch.compare_exchange_strong(from, to); }
+
+template <class Time> Time reading(Time time) {
+    if (!advance(UNREAD, STARTED) && advance(AROUND_A_LAUNCH, EXPLAINED)) forward("warplabStopwatch");
+    return time;
+}
 }
 
 extern "C" {
@@ -113,6 +124,8 @@ void warplab_watch() {
     atexit([] { forward("warplabExit"); });
 }
 
+void warplab_note_launch() { advance(STARTED, AROUND_A_LAUNCH); }
+
 // The linker's --wrap sends the program's own calls here.
 void* __wrap_malloc(size_t size) { return note(malloc(size), size); }
 void* __wrap_calloc(size_t count, size_t size) { return note(calloc(count, size), count * size); }
@@ -124,4 +137,9 @@ void __wrap__ZdlPv(void* pointer) { operator delete(forget(pointer)); }
 void __wrap__ZdaPv(void* pointer) { operator delete[](forget(pointer)); }
 void __wrap__ZdlPvm(void* pointer, size_t) { __wrap__ZdlPv(pointer); }
 void __wrap__ZdaPvm(void* pointer, size_t) { __wrap__ZdaPv(pointer); }
+clock_t __wrap_clock() { return reading(clock()); }
+int __wrap_clock_gettime(clockid_t id, timespec* time) { return reading(clock_gettime(id, time)); }
+int __wrap_gettimeofday(timeval* time, void* zone) { return reading(gettimeofday(time, zone)); }
+auto __wrap__ZNSt6chrono3_V212steady_clock3nowEv() { return reading(std::chrono::steady_clock::now()); }
+auto __wrap__ZNSt6chrono3_V212system_clock3nowEv() { return reading(std::chrono::system_clock::now()); }
 }
