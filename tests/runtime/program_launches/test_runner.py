@@ -107,9 +107,12 @@ def test_a_loop_that_clears_its_output_and_alternates_runs_each_kernel_once(run)
     assert run.emulated == ["twice", "sum"]
 
 
-def test_any_order_of_launches_and_writes_gives_what_numpy_gives(run):
+@pytest.mark.parametrize("version", [None, 0])
+def test_any_order_of_launches_and_writes_gives_what_numpy_gives(run, version):
     random, held = np.random.default_rng(0), [X.copy(), 0 * X]
     on_device = [cuda.to_device(each) for each in held]
+    for region in run.device.memory.regions.values():
+        region.version = version
     for _ in range(200):
         source = random.integers(2)
         x, y = held[source], held[1 - source]

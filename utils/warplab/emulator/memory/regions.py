@@ -79,6 +79,8 @@ class Region:
     """Nothing has written to it yet. Stands in for `marks` until they are needed."""
     set_bits: Bytes | None = None
     """For each marked byte, the bits that are set all the same. Only bit-fields need it."""
+    version: int | None = None
+    """Rises with each write. None, unless DeviceMemory is the only way to write to the region."""
     _marks: Bytes | None = None
     _blank_pages: set[int] = field(default_factory=set)
     """Where the pages start that nothing has used yet. Their marks are still to be filled in."""
@@ -116,6 +118,10 @@ class Region:
             self._marks[:, start : min(start + PAGE, self.size)] = NEVER_WRITTEN
             self._blank_pages.remove(start)
 
+    def note_change(self) -> None:
+        if self.version is not None:
+            self.version += 1
+
     def forget_clear_marks(self) -> None:
         if self._marks is not None and not self._blank_pages and not self._marks.any():
             self._marks = None
@@ -139,6 +145,7 @@ class _Snapshot:
 
     def restore(self) -> None:
         region = self._region
+        region.note_change()
         region.blank = self._was_blank
         region._marks, region._blank_pages = self._marks, self._blank_pages
         for start, copies in self._pages.items():
@@ -220,6 +227,7 @@ class DeviceMemory:
 
     def about_to_change(self, region: Region, offsets: NDArray[np.int64]) -> None:
         """Save the pages that hold these offsets, for scratch to restore. -1 is no offset."""
+        region.note_change()
         for saved in self._snapshots:
             if region not in saved:
                 saved[region] = _Snapshot(region)

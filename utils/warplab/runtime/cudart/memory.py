@@ -48,6 +48,8 @@ def allocate(context: Context, kind: str, result: int, size: int) -> Allocation 
             str(error) if size > 0 else f"the size is negative, {size:,}. Has an int overflowed?"
         )
         raise CudaError(cudaError_t.cudaErrorMemoryAllocation, cause) from None
+    if kind == DEVICE and allocation.region:
+        allocation.region.version = 0  # the host cannot write to it
     device.stream_races.checks_default_stream |= kind != DEVICE
     store(result, allocation.address)
     return allocation

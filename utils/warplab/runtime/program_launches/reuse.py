@@ -1,7 +1,7 @@
 """Repeat what a launch wrote, where the same launch finds the same bytes in all that it read.
 
 The emulator is deterministic, so such a launch would take the same path, pass the same checks and
-store the same values. Bytes are compared, and not writes followed, so it does not matter who wrote.
+store the same values. The bytes are compared, unless their allocation's version shows no write.
 """
 
 import weakref
@@ -54,7 +54,7 @@ def key_of(call: KernelCall) -> Hashable:
     return *fields, *call.arrays.items()
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class _Contents:
     """What an extent of one allocation held."""
 
@@ -63,6 +63,8 @@ class _Contents:
     used: NDArray[np.bool_] | None
     data: bytes
     unset: NDArray[np.bool_] | None
+    version: int | None = None
+    """The allocation's, when it was last known to hold this."""
 
     @classmethod
     def of(cls, extent: Extent, memory: DeviceMemory) -> "_Contents":
@@ -77,7 +79,19 @@ class _Contents:
     def is_allocated(self, memory: DeviceMemory) -> bool:
         return (region := self.region()) is not None and memory.find(region.base) is region
 
+    def note_held(self) -> None:
+        self.version = (region := self.region()) and region.version
+
+    def is_known_held(self) -> bool:
+        return self.version is not None and self.version == getattr(self.region(), "version", None)
+
     def is_unchanged(self, memory: DeviceMemory) -> bool:
+        if not (self.is_known_held() or self._is_equal(memory)):
+            return False
+        self.note_held()
+        return True
+
+    def _is_equal(self, memory: DeviceMemory) -> bool:
         region = self.region()
         assert region is not None
         now = region.data[0, self.span]
@@ -124,8 +138,10 @@ class Record:
         return all(each.is_allocated(memory) for each in (*self.inputs, *self.outputs))
 
     def repeat(self, memory: DeviceMemory) -> None:
-        for output in self.outputs:
+        for output in [each for each in self.outputs if not each.is_known_held()]:
             output.restore(memory)
+        for output in self.outputs:
+            output.note_held()
         if memory.footprint:
             memory.footprint.known += self.uses
 
