@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -115,3 +116,11 @@ def test_the_manuals_first_program(tmp_path, capsys):
     assert run_in_child(example.code.split()[2:], folder=tmp_path) == 0
     printed, said = capsys.readouterr()
     assert said + printed == example.output
+
+
+def test_thrust_and_cub_give_right_values_and_no_fault(capsys):
+    """The size is several tiles, so blocks wait for those before them."""
+    names = ["transform", "reduce", "scan", "radix_sort", "merge_sort", "select", "histogram"]
+    status = run_in_child([Path(__file__).with_name("device_algorithms.cu"), "12001", *names])
+    printed, said = capsys.readouterr()
+    assert (status, printed) == (0, "".join(f"{name} right\n" for name in names)), said

@@ -5,15 +5,13 @@ ordinary function.
 """
 
 import ctypes
-import hashlib
 import re
 import subprocess
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from warplab.atomic_write import write_whole
-from warplab.compiler.cache import cache_folder
+from warplab.compiler.programs.build_cache import Inputs, cached_folder
 from warplab.compiler.programs.building import compile_source
 from warplab.compiler.programs.nvcc import nvcc_path
 from warplab.runtime.cudart.context import Context, api
@@ -54,7 +52,9 @@ def missing_functions(objects: Sequence[Path], stand_in: Path) -> list[Path]:
     if not lines:
         return []
     text = "\n".join([f'#include "{STAND_IN / "missing.h"}"', *lines, ""])
-    source = cache_folder() / "programs" / f"{hashlib.sha256(text.encode()).hexdigest()[:32]}.cpp"
-    if not source.exists():
-        write_whole(source, text.encode(), is_cache=True)
-    return [compile_source(source, "75").path]
+
+    def write(folder: Path) -> Inputs:
+        (folder / "missing.cpp").write_text(text, "utf-8")
+        return Inputs()
+
+    return [compile_source(cached_folder(text, write) / "missing.cpp", "75").path]
