@@ -110,3 +110,16 @@ def test_an_option_of_ours_that_goes_to_the_program_is_pointed_out(capsys):
     assert capsys.readouterr().err == ""
     arranged(["a.cu", "--gpu=A100"])
     assert "--gpu follows the source" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_makefiles_line_with_another_toolkits_headers(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (toolkit := tmp_path / "cuda").mkdir()
+    for name in ("cuda_runtime.h", "cuda_runtime_api.h"):
+        (toolkit / name).write_text("#error another release")
+    (toolkit / "extra.h").write_text("#define TWO 2")
+    (tmp_path / "a.cu").write_text("#include <extra.h>\n__global__ void k(int* x) { *x = TWO; }")
+    command = parse("a.cu -Icuda -Xptxas -O2,-v -Xcompiler '-Wall -O2'")
+    said = program.remarks(command, program.compile_for_emulator(command, find_gpu("T4")))
+    assert any("registers" in line for line in said)

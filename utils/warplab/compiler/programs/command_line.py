@@ -49,7 +49,7 @@ _SWITCHES = """G g w v lineinfo res-usage dlto use_fast_math extended-lambda exp
     allow-unsupported-compiler forward-unknown-to-host-compiler forward-unknown-to-host-linker
     Wno-deprecated-gpu-targets Wno-deprecated-declarations Wdefault-stream-launch""".split()
 _NO_PROGRAM = "c compile dc device-c dlink ptx cubin fatbin E M MM lib shared".split()
-_WITHOUT_EFFECT = "v t m m64 keep keep-dir run src-in-ptx cudart cudadevrt res-usage dlto".split()
+_WITHOUT_EFFECT = "v t m m64 keep keep-dir run src-in-ptx cudart cudadevrt dlto".split()
 # nvcc itself wants these after -Xcompiler.
 _FOR_THE_HOST = re.compile(r"-(pthread|f(openmp|PIC|pic|fast-math|no-\S+)|march=\S+|W[a-z]\S+)")
 _JOINED = re.compile(r"-([IDULl])(.+)|-([Otm])(\d+)")

@@ -32,7 +32,7 @@ def compile_for_emulator(command: CommandLine, gpu: GPU) -> list[ObjectFile]:
                 f"-l{library} is a closed library of NVIDIA's, which the emulator cannot run."
                 " If the program does not call it, leave the flag out."
             )
-    flags = command.flags(without=(*_TARGET_FLAGS, *_LINK_FLAGS, "rdc"))
+    flags = _compile_flags(command, "rdc")
     # The program is loaded as a library, whose main must be found.
     flags.append("-Xcompiler=-fvisibility=default")
     architecture = architecture_for(command, gpu)
@@ -54,12 +54,30 @@ def emulator_link_flags(command: CommandLine) -> list[str]:
 def build_for_gpu(command: CommandLine, gpu: GPU) -> tuple[Path, list[ObjectFile]]:
     """The executable, and its object files."""
     architecture = architecture_for(command, gpu)
-    flags = command.flags(without=(*_TARGET_FLAGS, *_LINK_FLAGS))
-    units = _compile(command, architecture, flags)
+    units = _compile(command, architecture, _compile_flags(command))
     libraries = [f"-l{name}" for name in command.values("l") if name != "cudart"]
     target = f"-arch=sm_{architecture.split(',')[-1]}"
     link_flags = [target, *_host_link_flags(command), *libraries]
     return link_executable([unit.path for unit in units], link_flags), units
+
+
+def remarks(command: CommandLine, units: Sequence[ObjectFile]) -> list[str]:
+    """The compilers' warnings, and each kernel's registers if the command line asks for them."""
+    found = list(dict.fromkeys(warning for unit in units for warning in unit.warnings))
+    to_ptxas = re.split(r"[, ]", ",".join(command.values("Xptxas")))
+    if command.values("res-usage") or {"-v", "--verbose"} & set(to_ptxas):
+        log = "".join(unit.log for unit in units)
+        found += re.findall(r"(?m)^ptxas info.*|^ +\d+ bytes stack frame.*", log)
+    return found
+
+
+def _compile_flags(command: CommandLine, *left_out: str) -> list[str]:
+    """A Makefile's -I/usr/local/cuda/include goes last, where it cannot hide nvcc's own headers."""
+    flags = command.flags(without=(*_TARGET_FLAGS, *_LINK_FLAGS, "res-usage", *left_out))
+    for position, (name, _, folder) in enumerate(flag.partition("=") for flag in flags):
+        if name in ("-I", "-isystem") and os.path.isfile(f"{folder}/cuda_runtime_api.h"):
+            flags[position] = f"-Xcompiler=-idirafter{os.path.abspath(folder)}"
+    return flags
 
 
 def _compile(command: CommandLine, architecture: str, flags: Sequence[str]) -> list[ObjectFile]:

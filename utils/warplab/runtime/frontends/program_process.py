@@ -18,6 +18,7 @@ from typing import Protocol
 from warplab.package_files import PACKAGE
 
 _POLL_SECONDS = 0.1
+_GRACE_SECONDS = 0.5
 _CHUNK_BYTES = 65536
 # With -P, a learner's own numpy.py or random.py in the working folder is not imported.
 _PYTHON = (sys.executable, "-P", "-m", "warplab", "run")
@@ -73,7 +74,7 @@ def run_in_child(
             preexec_fn=lambda: fcntl.ioctl(1, termios.TIOCSCTTY, 0),
         )
         stack.enter_context(child)
-        stack.callback(_kill_group, child.pid)
+        stack.callback(_stop, child)
         assert child.stderr
         _relay(child, {reader: stdout, child.stderr.fileno(): stderr})
     if child.returncode < 0:
@@ -98,6 +99,16 @@ def _relay(child: subprocess.Popen[bytes], streams: Mapping[int, Stream]) -> Non
                 streams[key.fd].flush()
             if has_ended and not ready:
                 return
+
+
+def _stop(child: subprocess.Popen[bytes]) -> None:
+    """Ctrl-C first, so that a build can remove its temporary files."""
+    try:
+        with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            os.killpg(child.pid, signal.SIGINT)
+            child.wait(_GRACE_SECONDS)
+    finally:
+        _kill_group(child.pid)
 
 
 def _kill_group(leader: int) -> None:
