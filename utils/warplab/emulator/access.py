@@ -7,6 +7,7 @@ import numpy as np
 
 from warplab.emulator.analysis.dead_loads import users_of_loads
 from warplab.emulator.checks.bounds import Access, locate
+from warplab.emulator.checks.discarded_loads import users_of
 from warplab.emulator.checks.races import check_race
 from warplab.emulator.counters.counts import WarpRequest
 from warplab.emulator.happens_before.shadow_memory import Use
@@ -185,9 +186,12 @@ def use_flags(
 
 
 def _without_dead_loads(frame: Frame, access: Access, region: Region, offsets: Lanes) -> Lanes:
-    if region.space != "global" or not frame.batch.run.launch.source.dead_load_advice:
+    if not frame.batch.run.launch.source.dead_load_advice:
+        users = None if access.is_strong else users_of(frame, access.instruction)
+    elif region.space == "global":
+        users = users_of_loads(frame.function, frame.batch.threads).get(access.instruction)
+    else:
         return offsets
-    users = users_of_loads(frame.function, frame.batch.threads).get(access.instruction)
     return offsets if users is None or users.all() else np.where(users, offsets, -1)
 
 

@@ -47,9 +47,9 @@ def users_of_loads(function: Function, threads: int) -> dict[Instruction, Mask]:
                 return np.isin(warps, warps[users(instruction)])
             case Instruction(opcode) if opcode in (*WAITS, *MATRIX_OPCODES):
                 return ~nobody
-            case Instruction(guard=Name(guard, False)) if _has_effects(instruction):
+            case Instruction(guard=Name(guard, False)) if has_effects(instruction):
                 return may_pass.get(guard, ~nobody)
-        return ~nobody if _has_effects(instruction) else users(instruction)
+        return ~nobody if has_effects(instruction) else users(instruction)
 
     has_grown = True
     while has_grown:
@@ -63,7 +63,15 @@ def users_of_loads(function: Function, threads: int) -> dict[Instruction, Mask]:
     return {load: users(load) for load in function.body if load.opcode == "ld"}
 
 
-def _has_effects(instruction: Instruction) -> bool:
+@lru_cache(maxsize=256)
+def sole_writers(function: Function) -> dict[str, Instruction]:
+    """For each register that only one instruction writes, and with no guard: that instruction."""
+    writes = Counter(name for each in function.body for name in written_by(each))
+    unguarded = (each for each in function.body if not each.guard)
+    return {name: each for each in unguarded for name in written_by(each) if writes[name] == 1}
+
+
+def has_effects(instruction: Instruction) -> bool:
     """Beyond its results. Even a load has, since its address may be out of range."""
     is_access = bool(instruction.addresses)
     return is_access or not instruction.has_result or "cc" in instruction.modifiers
@@ -71,11 +79,10 @@ def _has_effects(instruction: Instruction) -> bool:
 
 def _may_pass(function: Function, numbers: Lanes) -> dict[str, Mask]:
     """For each predicate that tests the thread's number, the threads in which it can be true."""
-    writes = Counter(name for i in function.body for name in written_by(i))
     known: dict[str, Lanes] = {"%tid.x": numbers}
     for instruction in function.body:
         results = written_by(instruction)
-        if len(results) != 1 or writes[results[0]] > 1 or instruction.guard:
+        if len(results) != 1 or results[0] not in sole_writers(function):
             continue
         values: list[Lanes] = []
         for operand in instruction.operands[1:]:

@@ -1,12 +1,11 @@
 """ld and st, in every state space."""
 
-from functools import lru_cache
-
 import numpy as np
 
 from warplab.emulator.access import load, observe, store, unset_bits_at
 from warplab.emulator.analysis.dependence import has_flags, reads_flag
 from warplab.emulator.analysis.slicing import control_dependencies
+from warplab.emulator.analysis.swap_seeds import seeds_swap
 from warplab.emulator.checks.bounds import Access, locate
 from warplab.emulator.lanes import Lanes, reinterpret, uniform
 from warplab.emulator.memory.regions import PARAMETER_BASE
@@ -14,7 +13,7 @@ from warplab.emulator.operands import InstructionSite, Reader, dtype_of, items_o
 from warplab.emulator.registry import ANY_TYPE, Step, decoder
 from warplab.emulator.state.frames import ALL_BITS, Frame, UnsetBits
 from warplab.ptx.effects import written_by
-from warplab.ptx.program import Address, Function, Instruction, Operand, names_in
+from warplab.ptx.program import Address, Operand, names_in
 
 SPACES = "global shared shared::cta shared::cluster local const param param::entry param::func"
 SCOPES = "cta cluster gpu sys"
@@ -41,18 +40,8 @@ def _access(site: InstructionSite, kind: str, address: Operand) -> Access:
         # Volatile data races like any other. Only a flag is meant to be used unordered.
         function = site.function
         is_strong = reads_flag(function, instruction) if kind == "load" else has_flags(function)
-    seeds = kind == "load" and _seeds_swap(site, address)
+    seeds = kind == "load" and seeds_swap(site.function, instruction)
     return Access(instruction, kind, space, instruction.access_bytes, is_strong or seeds, is_strong)
-
-
-def _seeds_swap(site: InstructionSite, address: Operand) -> bool:
-    """A compare-and-swap loop starts with a plain load, whose value may be stale without harm."""
-    return any(address in swap.operands for swap in _swaps(site.function))
-
-
-@lru_cache(maxsize=256)
-def _swaps(function: Function) -> list[Instruction]:
-    return [i for i in function.body if i.opcode == "atom" and "cas" in i.modifiers]
 
 
 def _without_values(
