@@ -13,6 +13,7 @@ _ORDER = [
     "teaching",
     "api",
     "programs",
+    "sanitizer",
     "emulator",
     "accuracy",
     "architecture",

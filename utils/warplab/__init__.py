@@ -49,6 +49,7 @@ __all__ = [
     "find_fault",
     "gain",
     "hint",
+    "keep_going",
     "ladder",
     "language_model",
     "matrices",

@@ -43,6 +43,7 @@ from warplab.runtime.backend import current_backend, current_gpu, perf_counter, 
 from warplab.runtime.cells.cell import cuda_cell
 from warplab.runtime.cuda_cpp.raw_kernel import RawKernel
 from warplab.runtime.cuda_cpp.tensor_map import tensor_map
+from warplab.runtime.sanitizer.entry_points import keep_going
 from warplab.runtime.timeline import timeline
 from warplab.runtime.timing.profiling import Profile, bench, profile
 from warplab.runtime.workers.pool import run_workers, worker_session

@@ -12,6 +12,7 @@ from warplab.classroom.evidence.files import notes
 from warplab.classroom.evidence.scoring import score
 from warplab.classroom.records import Notebook
 from warplab.classroom.records_json import as_json, assignment_from
+from warplab.definitions.judging import SANITIZER_VARIABLE, STRICT
 from warplab.machine import explained
 from warplab.runtime.backend import start
 
@@ -43,6 +44,8 @@ def _score(orders: dict[str, Any]) -> None:
 def main() -> None:
     step, orders_file = sys.argv[1:]
     try:
+        if step == "score":
+            os.environ[SANITIZER_VARIABLE] = STRICT
         {"collect": _collect, "score": _score}[step](json.loads(Path(orders_file).read_bytes()))
     except MemoryError:
         os._exit(OUT_OF_MEMORY)

@@ -9,6 +9,7 @@ from typing import Any
 import warplab
 from warplab.compiler.programs import command_line
 from warplab.runtime.frontends import cuda_program
+from warplab.runtime.sanitizer.entry_points import supervise
 
 _USAGE = """\
 warplab run [OPTION ...] (SCRIPT | -m MODULE) [ARGUMENT ...]
@@ -36,6 +37,19 @@ def _add_options(command: argparse.ArgumentParser) -> None:
         "--sample",
         action="store_true",
         help="profile, and run only a few blocks of a large launch: times, but no real results",
+    )
+    command.add_argument(
+        "--keep-going",
+        action="store_true",
+        help="report each fault once, carry on, and exit with 1",
+    )
+    command.add_argument("--report", metavar="FILE.json", help="keep going, and write the faults")
+    command.add_argument(
+        "--accept-race",
+        action="append",
+        default=[],
+        metavar="FILE:LINE",
+        help="accept a known race",
     )
     command.add_argument("-m", dest="is_module", action="store_true", help="as in python -m")
 
@@ -78,6 +92,12 @@ def _run(options: argparse.Namespace) -> int:
     program = options.program[options.program[:1] == ["--"] :]
     if not program:
         raise ValueError("name a script to run, or a module after -m")
+    keeps_going = bool(options.keep_going or options.report)
+    if keeps_going or options.accept_race:
+        if options.real_gpu:
+            raise ValueError("only the emulator finds faults. On a GPU, use compute-sanitizer")
+        if (status := supervise(keeps_going, options.accept_race, options.report)) is not None:
+            return status
     if not options.is_module and (_is_cpp(program) or command_line.read_flag(program)):
         return _run_cpp(command_line.parse(program), options)
     if options.real_gpu:

@@ -138,7 +138,8 @@ def _compile(
         for variable in scope.values()
         if variable.space in ("shared", "const", "global")
     }
-    source = Source(_files(built.ptx, code), arrays | cpp_source.local_arrays(text), places=places)
+    files, arrays = _files(built.ptx, code), arrays | cpp_source.local_arrays(text)
+    source = Source(files, arrays, places=places, paths=dict.fromkeys(files, ""))
     mangled = dict(zip(expressions, built.log.split("\n")[-len(expressions) :], strict=False))
     return CompiledModule(built, source, cpp_log.warnings(built.log, typed), mangled)
 

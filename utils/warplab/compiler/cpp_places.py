@@ -88,7 +88,9 @@ def locate(code: str, candidates: tuple[Document, ...]) -> tuple[Place, ...]:
     if home.file:
         home = max((document for *_, document in found.values()), key=candidates.index)
     places = {
-        number: Place(typed_at, "" if document == home else _description(literal, document))
+        number: Place(
+            typed_at, "" if document == home else _description(literal, document), document.file
+        )
         for number, (typed_at, literal, document) in found.items()
     }
     return tuple(places.get(n, Place(n, "of the joined source")) for n in range(1, len(lines) + 1))

@@ -1,5 +1,6 @@
 """While a function is checked or timed, its kernels are those of the current definitions."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,6 +18,9 @@ from warplab.errors import OutOfDateError, without_internals
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
+SANITIZER_VARIABLE, STRICT = "WARPLAB_SANITIZER", "strict"
+"""It holds the options of `--keep-going`, for this process and its children, or STRICT."""
+
 on_start: list[Callable[[], None]] = []
 """Each is called before a function is judged, and drops builds that are out of date."""
 _settled: dict[int, tuple[Any, Any]] | None = None
@@ -31,7 +35,25 @@ def settled() -> dict[int, tuple[Any, Any]] | None:
 
 
 @contextmanager
+def sanitizer_set_to(value: str) -> Iterator[None]:
+    before, os.environ[SANITIZER_VARIABLE] = os.environ.get(SANITIZER_VARIABLE), value
+    try:
+        yield
+    finally:
+        os.environ.pop(SANITIZER_VARIABLE, None)
+        if before is not None:
+            os.environ[SANITIZER_VARIABLE] = before
+
+
+@contextmanager
 def judging(*subjects: object) -> Iterator[None]:
+    """Every fault is fatal in here, and no race is accepted."""
+    with sanitizer_set_to(STRICT), _up_to_date(*subjects):
+        yield
+
+
+@contextmanager
+def _up_to_date(*subjects: object) -> Iterator[None]:
     """Raises OutOfDateError if a cell must run again first."""
     global _settled
     if _settled is not None:
@@ -60,6 +82,17 @@ def with_current_definitions(judge: Callable[_P, _R]) -> Callable[_P, _R]:
             return judge(*args, **options)
 
     return judge_what_is_current
+
+
+def timing_current_definitions(measure: Callable[_P, _R]) -> Callable[_P, _R]:
+    """The same for a function that gives no verdict, and so follows the sanitizer's options."""
+
+    @wraps(measure)
+    def measure_what_is_current(*args: _P.args, **options: _P.kwargs) -> _R:
+        with without_internals(), _up_to_date(*args, *options.values()):
+            return measure(*args, **options)
+
+    return measure_what_is_current
 
 
 def _behind(subjects: Sequence[object], record: Notebook) -> list[Definition]:

@@ -122,13 +122,13 @@ def _compile(kernel: Any, argument_types: tuple[Any, ...], cc: Capability) -> Co
     function, lowered = kernel.py_func, lower(kernel, argument_types, cc)
     library = lowered.library
     _refuse_grid_sync(library, function.__name__)
-    modules, files = _reproducible(library.llvm_strs)
+    modules, files, paths = _reproducible(library.llvm_strs)
     if not isinstance(kernel._cache, NullCache):
         # With cache=True, globals stay as they were when Numba wrote its cache entry.
         key = ("cache=True", kernel.compile(argument_types).library.llvm_strs, files, cc)
         modules = json.loads(cached_text(key, partial(json.dumps, modules)))
     built = _build(function.__name__, modules, files, _Recipe.of(library, cc))
-    return replace(built, raises=_raises(lowered))
+    return replace(built, raises=_raises(lowered), source=replace(built.source, paths=paths))
 
 
 def rebuild_numba(name: str, origin: Mapping[str, Any], cc: Capability) -> CompiledKernel:
@@ -236,8 +236,8 @@ def _ir_in_place_of_ptx(library: Any, cc: object = None) -> str:
     return ir + "".join(f".extern .func {name}();" for name in re.findall(r'@"(NRT_\w+)"', ir))
 
 
-def _reproducible(modules: list[str]) -> tuple[list[str], dict[str, list[str]]]:
-    """The IR without what differs between processes, and the source files that it names."""
+def _reproducible(modules: list[str]) -> tuple[list[str], dict[str, list[str]], dict[str, str]]:
+    """The IR without what differs between processes; each source file's lines, and its path."""
     numbers: dict[str, int] = {}
     files: dict[str, list[str]] = {}
     paths: dict[str, str] = {}
@@ -261,7 +261,8 @@ def _reproducible(modules: list[str]) -> tuple[list[str], dict[str, list[str]]]:
         ir = re.sub(r'DIFile\(directory: "([^"]*)", filename: "([^"]*)"\)', file_entry, ir)
         return _linkable(annotations.with_checks_on_one_line(ir))
 
-    return [rewrite(module) for module in dict.fromkeys(modules)], files
+    rewritten = [rewrite(module) for module in dict.fromkeys(modules)]
+    return rewritten, files, {name: path for path, name in paths.items()}
 
 
 def _linkable(ir: str) -> str:

@@ -6,6 +6,7 @@ import re
 import sysconfig
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from warplab.ptx.program import Instruction, SourceLine
@@ -15,6 +16,7 @@ LIBRARY_FOLDERS = tuple(
     for folder in (Path(__file__).parents[1], *map(sysconfig.get_path, ("stdlib", "purelib")))
 )
 """warplab's, Python's and the installed packages'. No file in them is the learner's."""
+_ACCEPTS_RACE = re.compile(r"(#|//|/\*)\s*warplab:\s*accept race\b")
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Place:
     number: int
     where: str = ""
     """Words for its cell or file, unless that is the one that made the kernel."""
+    file: str = field(default="", compare=False)
+    """The name of the Python file that it was typed in, if any."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,8 @@ class Source:
     """The PTX lines of the loads whose masked lanes the language leaves undefined."""
     names_files: bool = False
     """For a program of several files, where a line's number is not enough."""
+    paths: Mapping[str, str] = field(default_factory=dict)
+    """Where a file really is, if the PTX gives it a made-up name. Empty if it is only a string."""
 
     def label_of(self, variable: str) -> ArrayLabel:
         # An array whose indices are all constants is compiled to a variable for each element.
@@ -87,13 +93,25 @@ class Source:
         lines = self.files[line.file]
         return lines[line.number - 1].rstrip() if line.number <= len(lines) else ""
 
-    def quote(self, instruction: Instruction) -> str:
+    @cached_property
+    def accepted_races(self) -> frozenset[SourceLine]:
+        """The lines with a comment that says so."""
+        return frozenset(
+            SourceLine(file, number)
+            for file, lines in self.files.items()
+            for number, text in enumerate(lines, start=1)
+            if "warplab:" in text and _ACCEPTS_RACE.search(text)
+        )
+
+    def quoted_line(self, instruction: Instruction) -> SourceLine | None:
         """A function that wraps an asm statement is quoted where it is called."""
         lines = [line for line in instruction.origin if line.file in self.files]
-        if not lines:
-            return f"PTX line {instruction.ptx_line}  {instruction.spelling}"
-        line = lines[1] if len(lines) > 1 and self._is_in_asm(lines[0]) else lines[0]
-        return self.quote_as_typed(line)
+        return lines[len(lines) > 1 and self._is_in_asm(lines[0])] if lines else None
+
+    def quote(self, instruction: Instruction) -> str:
+        if line := self.quoted_line(instruction):
+            return self.quote_as_typed(line)
+        return f"PTX line {instruction.ptx_line}  {instruction.spelling}"
 
     def quote_as_typed(self, line: SourceLine) -> str:
         place = self.place_of(line)

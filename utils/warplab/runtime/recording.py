@@ -14,6 +14,7 @@ from typing import Any, Literal, NoReturn
 import numpy as np
 from numba import cuda
 
+from warplab.definitions.judging import STRICT, sanitizer_set_to
 from warplab.emulator.memory.regions import Bytes, DeviceMemory, Region
 from warplab.hardware import GPU
 from warplab.numba_bridge.arrays import emulated_address
@@ -344,6 +345,7 @@ def sample_launches(recording: Recording, inputs: Mapping[str, np.ndarray]) -> l
     return _replay(recording, inputs, ReplayMemory([recording]), Strategy.SAMPLE)
 
 
+@sanitizer_set_to(STRICT)
 def _replay(
     recording: Recording,
     inputs: Mapping[str, np.ndarray],

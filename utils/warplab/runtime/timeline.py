@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from warplab.definitions.judging import with_current_definitions
+from warplab.definitions.judging import timing_current_definitions
 from warplab.display import Displayable
 from warplab.hardware import GPUChoice
 from warplab.model.timing import Timing
@@ -29,7 +29,7 @@ class Timeline(Displayable):
         return busy
 
 
-@with_current_definitions
+@timing_current_definitions
 def timeline(fn: Callable[..., object], *args: Any, gpu: GPUChoice | None = None) -> Timeline:
     """Call `fn` with `args`, and return a Timeline: when each copy and launch would run on `gpu`.
 

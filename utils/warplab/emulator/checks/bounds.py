@@ -10,6 +10,7 @@ from warplab.emulator.lanes import Lanes, Mask, by_value, first_of, lane_value, 
 from warplab.emulator.memory.regions import GENERIC_BASE, Region, window_of
 from warplab.emulator.memory.view_bounds import in_gap
 from warplab.emulator.state.frames import BlockBatch
+from warplab.emulator.time_limit import current_limit
 from warplab.errors import KernelError, MisalignedError, OutOfBoundsError
 from warplab.ptx.program import Instruction
 from warplab.ptx.source import ArrayLabel
@@ -22,6 +23,8 @@ _ALIGNMENT_ADVICE = (
     " whole number of such accesses long."
 )
 VERBS = {"load": "reads", "store": "writes", "atomic": "updates"}
+_MAY_BE_SKIPPED = ("ld", "ldu", "st", "atom", "red")
+"""Others, such as a matrix load, are the work of many threads, or signal a barrier."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,17 @@ class Access:
     """What to say of a bad address, if the usual advice does not fit."""
 
 
+@dataclass(frozen=True)
+class _Strays:
+    """The threads with one kind of bad address, and the fault of the first."""
+
+    threads: Mask
+    error: KernelError
+
+    def fault(self) -> KernelError:
+        return self.error
+
+
 def locate(
     batch: BlockBatch, access: Access, address: Lanes, displacement: int, mask: Mask
 ) -> list[tuple[Region, Lanes, Mask]]:
@@ -50,25 +64,44 @@ def locate(
     address = widen(address, batch.threads)
     region = batch.find(lane_value(address, first_of(mask)) + displacement)
     if region and (offsets := _offsets_in(region, access, address, displacement, mask)) is not None:
-        if region.base in batch.run.layout.slices.windows:
-            _require_in_slice(batch, access, region, offsets)
-        return [(region, offsets, mask)]
+        is_whole = region.base not in batch.run.layout.slices.windows
+        if is_whole or not _outside_slice(batch, access, region, offsets):
+            return [(region, offsets, mask)]
 
     generic, parts = address + displacement, []
+    skipped = np.zeros((1, 1), bool)
     for window, inside in by_value(window_of(generic), mask):
         region = batch.find(window)
-        offsets = _offsets_in(region, access, generic, 0, inside) if region else None
-        if region is None or offsets is None:
-            raise _fault(batch, access, region, generic, inside)
-        if region.base in batch.run.layout.slices.windows:
-            _require_in_slice(batch, access, region, offsets)
-        parts.append((region, offsets, inside))
-    return parts
+        while inside.any():
+            offsets = _offsets_in(region, access, generic, 0, inside) if region else None
+            if region is None or offsets is None:
+                strays = _fault(batch, access, region, generic, inside)
+            elif not (strays := _outside_slice(batch, access, region, offsets)):
+                parts.append((region, offsets, inside))
+                break
+            if access.instruction.opcode not in _MAY_BE_SKIPPED:
+                raise strays.error
+            batch.run.report(type(strays.error), [access.instruction], strays.fault)
+            current_limit().check()
+            inside, skipped = inside & ~strays.threads, skipped | strays.threads
+    return [*parts, _nowhere(batch, access, skipped)] if skipped.any() else parts
 
 
-def _require_in_slice(batch: BlockBatch, access: Access, region: Region, offsets: Lanes) -> None:
+def _nowhere(batch: BlockBatch, access: Access, threads: Mask) -> tuple[Region, Lanes, Mask]:
+    """Fresh zeros for each thread, so that its load gives 0 and its store changes nothing."""
+    places = np.arange(math.prod(batch.shape)).reshape(batch.shape) * access.size
+    region = Region.empty("nowhere", 0, places.size * access.size)
+    region.blank = False
+    return region, np.where(threads, places, -1), threads
+
+
+def _outside_slice(
+    batch: BlockBatch, access: Access, region: Region, offsets: Lanes
+) -> _Strays | None:
+    if region.base not in batch.run.layout.slices.windows:
+        return None
     if not (bounds := batch.run.layout.slices.bounds(access.instruction, region.base)):
-        return
+        return None
     argument, extent = bounds
     low, high = extent.start - region.base, extent.stop - region.base
     if access.is_strong:
@@ -77,13 +110,14 @@ def _require_in_slice(batch: BlockBatch, access: Access, region: Region, offsets
     if (outside := (offsets >= 0) & ((offsets < low) | (offsets + access.size > high))).any():
         lane, label = first_of(outside), batch.run.launch.arrays[argument]
         offset = region.base + lane_value(offsets, lane) - argument
-        raise _overrun(batch, access, region, lane, label, offset)
+        return _Strays(outside, _overrun(batch, access, region, lane, label, offset))
     view = batch.run.layout.slices.gapped.get(extent)
     if view and not (access.is_strong and view.itemsize < 4):
         first = offsets - (extent.start - region.base)
         strays = (offsets >= 0) & (in_gap(view, first) | in_gap(view, first + access.size - 1))
         if strays.any():
-            raise _between_elements(batch, access, first_of(strays), view)
+            return _Strays(strays, _between_elements(batch, access, first_of(strays), view))
+    return None
 
 
 def _between_elements(
@@ -146,6 +180,16 @@ def bounds_advice(batch: BlockBatch, shared_array: str, is_negative: bool) -> st
 
 def _fault(
     batch: BlockBatch, access: Access, region: Region | None, address: Lanes, mask: Mask
+) -> _Strays:
+    if region and _reaches(access, region):
+        offsets = address - region.base
+        outside = mask & ((offsets < 0) | (offsets + access.size > region.size))
+        mask = outside if outside.any() else mask & (address % access.size != 0)
+    return _Strays(mask, _error(batch, access, region, address, mask))
+
+
+def _error(
+    batch: BlockBatch, access: Access, region: Region | None, address: Lanes, mask: Mask
 ) -> KernelError:
     verb, line = VERBS[access.kind], batch.quote(access.instruction)
     if region is None or not _reaches(access, region):
@@ -161,13 +205,10 @@ def _fault(
             f"  {line}\nIs the pointer a device array's, and has the index overflowed?"
         )
 
-    offsets = address - region.base
-    outside = mask & ((offsets < 0) | (offsets + access.size > region.size))
-    lane = first_of(outside if outside.any() else mask & (address % access.size != 0))
-    offset = lane_value(offsets, lane)
+    offset = lane_value(address, lane := first_of(mask)) - region.base
     label, start = batch.run.label(region, offset)
     element = label.element_at(offset - start)
-    if not outside.any():
+    if 0 <= offset <= region.size - access.size:
         return MisalignedError(
             f"{batch.thread_name(lane)} {verb} {access.size} bytes at {element}, whose address is"
             f" not a multiple of {access.size}\n  {line}\n" + (access.advice or _ALIGNMENT_ADVICE)

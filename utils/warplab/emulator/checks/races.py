@@ -1,6 +1,7 @@
 """Decide whether two accesses that no barrier orders are a race."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from warplab.emulator.happens_before.vector_clocks import lets_warps_drift
 from warplab.emulator.lanes import Lanes, Mask, expand, first_of, lane_value
 from warplab.emulator.memory.regions import Region
 from warplab.emulator.state.frames import BlockBatch
+from warplab.errors import KernelError, RaceError
 from warplab.ptx.program import Instruction
 
 Comparison = Callable[[], tuple[Mask, Mask]]
@@ -36,6 +38,10 @@ def check_race(
     shadow, now = _shadow(batch, region), batch.run.tick(instruction)
     if use >= Use.ATOMIC_READ and not is_shared:
         _check_scopes(batch, instruction, region, offsets, size, use)
+    if batch.run.accepted:
+        _list_accepted(batch, instruction, region, offsets, size, use)
+        if instruction in batch.run.accepted:
+            return
     rivals = shadow.rivals(offsets, size, use, now, batch.first, batch.ordering)
     if rivals is None and (use != Use.WRITE or region not in batch.same_value_writes):
         return
@@ -58,6 +64,25 @@ def check_race(
         rows, threads = readers = np.nonzero(rivals[0])
         rivals[0][readers] *= ~rewrites.precede(rows, threads, offsets[readers], batch.ordering)
     _report(batch, region, offsets, rivals, mine)
+
+
+def _list_accepted(
+    batch: BlockBatch, instruction: Instruction, region: Region, offsets: Lanes, size: int, use: Use
+) -> None:
+    """Accepted accesses have a shadow apart, or they would push the others' records out."""
+    run, is_shared = batch.run, region.space == "shared"
+    shadows = (batch if is_shared else run).accepting_shadows
+    shadow = shadows.setdefault(region, Shadow(region.size, is_shared))
+    if (rivals := shadow.rivals(offsets, size, use, run.now, batch.first, batch.ordering)) is None:
+        return
+    blocks = batch.first + np.arange(len(rivals[0]))[:, None]
+    rivals = _in_blocks(rivals, blocks) if is_shared else rivals
+    if instruction not in run.accepted:
+        times = Record.unpack(rivals).time
+        accepted = [time for time in np.unique(times) if run.history[time] in run.accepted]
+        rivals *= np.isin(times, accepted)
+    _drop_released(batch, rivals)
+    _report(batch, region, offsets, rivals, Record(run.now, blocks, np.arange(batch.threads), use))
 
 
 def check_work(
@@ -108,15 +133,31 @@ def _shadow(batch: BlockBatch, region: Region) -> Shadow:
 
 
 def _report(batch: BlockBatch, region: Region, offsets: Lanes, rivals: Lanes, mine: Record) -> None:
-    if not (racing := np.asarray(rivals.any(axis=0))).any():
-        return
-    row, position = lane = first_of(racing)
-    rival, offset = Record.unpack(int(rivals[:, row, position].max())), lane_value(offsets, lane)
-    me = mine._replace(block=batch.first + row, thread=lane_value(np.atleast_2d(mine.thread), lane))
+    """Once for each instruction among the rivals, unless the first race ends the launch."""
+    history = batch.run.history
+    while (racing := np.asarray(rivals.any(axis=0))).any():
+        lane, times = first_of(racing), Record.unpack(rivals).time
+        rival = Record.unpack(int(rivals[:, *lane].max()))
+        error = partial(_error, batch, region, lane_value(offsets, lane), lane, rival, mine)
+        batch.run.report(RaceError, [other := history[rival.time], history[mine.time]], error)
+        same = [time for time in np.unique(times[rivals != 0]) if history[time] is other]
+        rivals = rivals * ~np.isin(times, same)
+
+
+def _error(
+    batch: BlockBatch,
+    region: Region,
+    offset: int,
+    lane: tuple[int, int],
+    rival: Record,
+    mine: Record,
+) -> KernelError:
+    thread = lane_value(np.atleast_2d(mine.thread), lane)
+    me = mine._replace(block=batch.first + lane[0], thread=thread)
     clocks = batch.clocks
     if clocks and rival.block == me.block and clocks.channel_at(np.array([rival[0], me[0]])).any():
-        raise async_error(batch, clocks, region, offset, rival, me)
-    raise race_error(batch, region, offset, rival, me)
+        return async_error(batch, clocks, region, offset, rival, me)
+    return race_error(batch, region, offset, rival, me)
 
 
 def _check_scopes(

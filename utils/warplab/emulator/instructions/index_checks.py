@@ -4,6 +4,8 @@ Its modifiers are the axes (i for an integer, s for a slice) and the array's nam
 Its operands are an index and a length for each integer axis.
 """
 
+from functools import partial
+
 import numpy as np
 
 from warplab.emulator.checks.bounds import bounds_advice
@@ -32,7 +34,8 @@ def check_index(site: InstructionSite) -> Step:
                 continue
             # A negative index counts from the end, so -length is the lowest.
             if (outside := frame.mask & (index + length >= 2 * length)).any():
-                raise fault(frame, first_of(outside), position)
+                error = partial(fault, frame, first_of(outside), position)
+                frame.batch.run.report(OutOfBoundsError, [site.instruction], error)
 
     def fault(frame: Frame, lane: tuple[int, int], position: int) -> OutOfBoundsError:
         values = [lane_value(read(frame).view(np.int64), lane) for read in readers]

@@ -27,6 +27,8 @@ from warplab.emulator.memory.regions import GENERIC_BASE, DeviceMemory, Region, 
 from warplab.emulator.state.barriers import CommitGroups, Mbarrier, NamedBarrier, Queue
 from warplab.emulator.state.masked_lanes import MaskedLanes
 from warplab.emulator.state.warpgroups import Warpgroups
+from warplab.emulator.tolerance import accepted_accesses, tolerance
+from warplab.errors import KernelError, RaceError
 from warplab.hardware import WARP_SIZE
 from warplab.ptx.program import Function, Instruction
 from warplab.ptx.source import ArrayLabel
@@ -74,6 +76,8 @@ class LaunchState:
     shadows: dict[Region, Shadow] = field(default_factory=dict)
     scoped_shadows: dict[Region, Shadow] = field(default_factory=dict)
     """The atomic accesses alone, if some are block-scoped."""
+    accepting_shadows: dict[Region, Shadow] = field(default_factory=dict)
+    """If some races are accepted: every access, while `shadows` has all but the accepted ones."""
     skips_turns: bool = False
     """Whether a sample has begun to leave out the work of a long loop."""
     trace: Trace | None = None
@@ -89,6 +93,28 @@ class LaunchState:
     """A mark on a value is its position here, plus one."""
     output: list[str] = field(default_factory=list)
     """What the kernel printed."""
+
+    @cached_property
+    def accepted(self) -> frozenset[Instruction]:
+        """The accesses whose races are accepted."""
+        return accepted_accesses(self.launch)
+
+    def report(
+        self, kind: type, instructions: list[Instruction], error: Callable[[], KernelError]
+    ) -> None:
+        """Raise a fault that the launch could carry on after, or note it if the launch may."""
+        allowed, source = tolerance.get(), self.launch.source
+        if allowed and kind is RaceError and not self.accepted.isdisjoint(instructions):
+            allowed.note(
+                source, kind, instructions, error, allowed.acceptances(source, instructions)
+            )
+        elif not (allowed and allowed.keeps_going):
+            raise error()
+        elif not self.is_sample or (allowed.is_profiled and not self.is_pilot):
+            allowed.note(source, kind, instructions, error)
+        elif not self.is_pilot:
+            # It may be no real fault, and the caller has a full run to find out.
+            raise error()
 
     @property
     def now(self) -> int:
@@ -146,6 +172,7 @@ class BlockBatch:
         self.alive: Mask = np.arange(self.threads)[None] < run.launch.threads
         self.regions = {window_of(region.base): region for region in run.layout.shared(blocks)}
         self.shadows: dict[Region, Shadow] = {}
+        self.accepting_shadows: dict[Region, Shadow] = {}
         self.ordering = Ordering(blocks, self.threads)
         if run.finds_faults and any(map(needs_clocks, run.layout.functions)):
             self.ordering.clocks = Clocks(self.threads)

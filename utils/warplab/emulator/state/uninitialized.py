@@ -4,12 +4,14 @@ Loading one is no fault, because libraries do so on purpose and discard it. It g
 follows it, and is a fault on reaching global memory, an address or a branch.
 """
 
+from functools import partial
+
 import numpy as np
 
 from warplab.emulator.lanes import Lanes, first_of, lane_value
 from warplab.emulator.memory.regions import NEVER_WRITTEN
-from warplab.emulator.state.frames import Frame, LaunchState, UnsetLoad
-from warplab.errors import BarrierError, UninitializedError
+from warplab.emulator.state.frames import BlockBatch, Frame, LaunchState, UnsetLoad
+from warplab.errors import BarrierError, KernelError, UninitializedError
 from warplab.ptx.program import Instruction
 
 _PLENTY = 100
@@ -46,10 +48,21 @@ def require_set(frame: Frame, mark: Lanes | None, instruction: Instruction, use:
     """`use` introduces the instruction's line in the message."""
     if mark is None or not (faulty := (mark != 0) & frame.mask).any():
         return
-    batch, lane = frame.batch, first_of(faulty)
-    load = batch.run.unset_loads[lane_value(mark, lane) - 1]
+    while faulty.any():
+        number = lane_value(mark, lane := first_of(faulty))
+        load = frame.batch.run.unset_loads[number - 1]
+        # One unset value is one fault, however many lines use it.
+        cause = instruction if load.offsets is None else load.instruction
+        error = partial(_error, frame.batch, lane, load, instruction, use)
+        frame.batch.run.report(UninitializedError, [cause], error)
+        faulty = faulty & (mark != number)
+
+
+def _error(
+    batch: BlockBatch, lane: tuple[int, int], load: UnsetLoad, instruction: Instruction, use: str
+) -> KernelError:
     if load.offsets is None or load.lanes is None:
-        raise UninitializedError(
+        return UninitializedError(
             f"{batch.thread_name(lane)} uses a variable that was never given a value\n"
             f"  {batch.quote(instruction)}\n"
             "A C++ variable starts with whatever was there before. Set it where it is declared,"
@@ -57,7 +70,7 @@ def require_set(frame: Frame, mark: Lanes | None, instruction: Instruction, use:
         )
     reader = lane if lane_value(load.lanes, lane) else first_of(load.lanes)
     if load.region is None:
-        raise BarrierError(
+        return BarrierError(
             f"{batch.thread_name(reader)} shuffles a value from lane"
             f" {lane_value(load.offsets, reader)}, which takes no part\n"
             + _lines("shuffled at", batch.quote(load.instruction), use, batch.quote(instruction))
@@ -65,7 +78,7 @@ def require_set(frame: Frame, mark: Lanes | None, instruction: Instruction, use:
             " running, and give its idle lanes a neutral value such as 0."
         )
     element = batch.run.element(load.region, lane_value(load.offsets, reader))
-    raise UninitializedError(
+    return UninitializedError(
         f"{batch.thread_name(reader)} reads {element}, which nothing has written\n"
         + _lines("read at", batch.quote(load.instruction), use, batch.quote(instruction))
         + _ADVICE[load.region.space]

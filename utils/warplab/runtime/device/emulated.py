@@ -20,7 +20,8 @@ from warplab.runtime.device.emulation import LaunchProfile, profile_call, run_in
 from warplab.runtime.device.kernel_call import KernelCall
 from warplab.runtime.device.launch_profiler import LaunchProfiler
 from warplab.runtime.device.stream_races import StreamRaceCheck
-from warplab.runtime.device.torch_storage import TensorMemory
+from warplab.runtime.device.torch_storage import TensorMemory, lend
+from warplab.runtime.sanitizer.watching import watching
 
 # Not a device's own, because arrays stay valid from one emulated GPU to the next.
 _mapped: WeakKeyDictionary[Region, Bytes] = WeakKeyDictionary()
@@ -102,6 +103,20 @@ class EmulatedDevice:
             for (region, host), before in zip(pairs, copies, strict=True):
                 after = region.data[0, : region.size]
                 np.copyto(host, after, where=after != before)
+
+    def lend(self, address: int, size: int) -> Bytes:
+        """Memory that the host may use directly from now on, once all work so far has ended."""
+        self.expose()
+        self.clock.order.synchronize()
+        if self.profiler:
+            self.profiler.note_copy(None, window_of(address))
+        # Nothing will see the host's writes, so these bytes must count as set.
+        with self._coherent(address):
+            self.memory.write(address, self.memory.read(address, size))
+        region = self.memory.regions[window_of(address)]
+        host = {**_mapped, **self.tensors.exposed()}.get(region, region.data[0])
+        lend(region, host)
+        return host[address - region.base :][:size]
 
     def pin(self, address: int, size: int) -> Pin:
         _pinned.add(pin := Pin(range(address, address + size)))
@@ -237,11 +252,12 @@ class EmulatedDevice:
         self._loaded[id(kernel)] = kernel
 
     def launch(self, call: KernelCall) -> None:
-        try:
-            self._run(call)
-        except KernelError as fault:
-            explain(fault, call.kernel)
-            raise
+        with watching(call.kernel, is_profiled=self.profiler is not None):
+            try:
+                self._run(call)
+            except KernelError as fault:
+                explain(fault, call.kernel)
+                raise
 
     def _run(self, call: KernelCall) -> None:
         self._load(call.kernel)

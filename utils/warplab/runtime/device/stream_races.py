@@ -17,6 +17,7 @@ from warplab.errors import RaceError
 from warplab.ptx.source import ArrayLabel
 from warplab.runtime.device.call_site import calling_line, cpp_caller
 from warplab.runtime.device.stream_order import Progress, StreamOrder
+from warplab.runtime.sanitizer.journal import carry_on_after
 
 REMEMBERED_OPERATIONS = 1024
 NOT_ARRIVED = 0xFF
@@ -100,11 +101,12 @@ class StreamRaceCheck:
             elif copy.operation.is_within(self._order.reach(stream)):
                 self._finish(copy)
             else:
-                raise RaceError(
+                _race(
                     "two copies in different streams use the same pinned memory, and neither waits"
                     f" for the other\n{copy.operation.described(copy.kind)}\n"
                     f"  {_VERBS[kind]} by another copy   {calling_line()}\n{_HOW_TO_ORDER}"
                 )
+                self._finish(copy)
 
     def keep_in_flight(
         self,
@@ -152,12 +154,16 @@ class StreamRaceCheck:
     def _require_untouched(self, copy: _PinnedCopy) -> None:
         if not (copy.host == (copy.data if copy.kind == "load" else NOT_ARRIVED)).all():
             self._forget(copy)
-            raise RaceError(
+            _race(
                 "the host wrote to pinned memory while a copy may still have been using it\n"
                 f"{copy.operation.described(copy.kind)}\n"
                 "That call only joins a queue. Before the host touches the memory again, it must"
                 " wait: stream.synchronize(), or event.synchronize() for an event after the copy."
             )
+
+
+def _race(message: str) -> None:
+    carry_on_after(RaceError(message))
 
 
 def _require_apart(earlier: Operation, later: Operation) -> None:
@@ -168,11 +174,12 @@ def _require_apart(earlier: Operation, later: Operation) -> None:
             if (address := extent.first_shared(later_extent)) is not None:
                 place = _place(address, {**earlier.arrays, **later.arrays})
                 advice = _HOW_TO_ORDER_IN_CPP if cpp_caller.get() else _HOW_TO_ORDER
-                raise RaceError(
+                _race(
                     f"two streams use {place}, and neither waits for the other\n"
                     f"{earlier.described(kind)}\n{later.described(later_kind)}\n"
                     f"{_cause(kind, later_kind)} {advice}"
                 )
+                return
 
 
 def _cause(earlier_kind: str, later_kind: str) -> str:

@@ -13,6 +13,20 @@ from warplab.runtime.device.uninitialized_tensors import unset_bytes
 
 # Not a device's own, because an autotuner tries its launches on another device.
 _exposed: WeakKeyDictionary[Any, Region] = WeakKeyDictionary()
+_lent: WeakKeyDictionary[Region, int] = WeakKeyDictionary()
+"""The regions that DLPack has exported, each with the host's address of its first byte."""
+
+
+def lend(region: Region, host: Bytes) -> None:
+    _lent[region] = host.ctypes.data
+
+
+def lent_memory(data: Bytes) -> Bytes | None:
+    """If `data` was exported: the same part of its region, as a region's own padded row."""
+    for region, first in _lent.items():
+        if 0 <= (start := data.ctypes.data - first) <= region.size - data.size:
+            return region.data[:, start : start + data.size // 16 * 16 + 16]
+    return None
 
 
 class TensorMemory:
@@ -59,6 +73,9 @@ class TensorMemory:
         data, region = read_storage(storage), self._regions.get(storage)
         if region is None or region.size != data.size:
             region = self._regions[storage] = self._allocate(data.size)
+            if (same := lent_memory(data)) is not None:
+                # With two copies, the stale one would be written back over the other.
+                region.data = same
         # Not a write, which a scratch would save the old bytes of.
         region.data[0, : data.size] = data
         region.blank, region.marks = False, None

@@ -17,6 +17,7 @@ from warplab.compiler.programs.building import ObjectFile
 from warplab.compiler.programs.command_line import CommandLine
 from warplab.errors import KernelError
 from warplab.hardware import DEFAULT_GPU, find_gpu
+from warplab.runtime.sanitizer.journal import record_error
 
 fault_listeners: list[Callable[[BaseException], None]] = []
 """Each is told of the fault that ends the program."""
@@ -99,6 +100,7 @@ def _stop(fault: BaseException) -> NoReturn:
     sys.stdout.flush()
     if isinstance(fault, KernelError):
         print(f"{type(fault).__name__}: {fault}", file=sys.stderr, flush=True)
+        record_error(fault)
     else:
         traceback.print_exception(fault)
     os._exit(1)

@@ -15,6 +15,7 @@ from warplab.errors import KernelError
 from warplab.numba_bridge.compatibility import brief, unmodified_program
 from warplab.runtime.backend import current_gpu, start
 from warplab.runtime.frontends.triton_device import offer_driver
+from warplab.runtime.sanitizer.journal import record_error
 from warplab.runtime.torch_cuda.offering import offer_cuda
 
 _STARTUP = str(Path(__file__).with_name("startup"))
@@ -67,6 +68,7 @@ def run_program(target: str, arguments: Sequence[str], is_module: bool, gpu: str
     except KernelError as error:
         sys.stdout.flush()
         print(f"{type(error).__name__}: {brief(error)}", file=sys.stderr)
+        record_error(error)
         return 1
     except Exception as error:
         traceback = _from_the_program(error.__traceback__)

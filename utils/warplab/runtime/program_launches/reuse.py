@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from warplab.emulator.memory.footprint import Extent, Footprint
 from warplab.emulator.memory.regions import NEVER_WRITTEN, DeviceMemory, Region
+from warplab.emulator.tolerance import Finding, tolerance
 from warplab.ptx.program import Instruction, Module
 from warplab.runtime.device.emulation import CountedCall, run_in_full
 from warplab.runtime.device.kernel_call import KernelCall
@@ -51,7 +52,9 @@ def is_repeatable(module: Module, entry: str) -> bool:
 def key_of(call: KernelCall) -> Hashable:
     """Calls with the same key differ only in their stream, and in what memory holds."""
     fields = (value for name, value in vars(call).items() if name not in ("arrays", "stream"))
-    return *fields, *call.arrays.items()
+    allowed = tolerance.get()
+    options = allowed and (allowed.keeps_going, allowed.accepted_places)
+    return *fields, *call.arrays.items(), options
 
 
 @dataclass(eq=False)
@@ -128,6 +131,8 @@ class Record:
     uses: list[tuple[str, Extent]]
     inputs: list[_Contents]
     outputs: list[_Contents]
+    findings: dict[Hashable, Finding]
+    """The faults that it carried on after, and its accepted races."""
     counted: CountedCall | None = None
 
     @property
@@ -144,6 +149,8 @@ class Record:
             output.note_held()
         if memory.footprint:
             memory.footprint.known += self.uses
+        if allowed := tolerance.get():
+            allowed.found |= self.findings
 
 
 class Records:
@@ -207,7 +214,8 @@ class Records:
         constants = [r for r in memory.regions.values() if r.space == "const"]
         read = [Extent(region.base, region.base + region.size) for region in constants]
         read += [extent for kind, extent in uses if kind != "store"]
-        return Record(uses, [_Contents.of(extent, memory) for extent in read], outputs)
+        findings = dict(allowed.found) if (allowed := tolerance.get()) else {}
+        return Record(uses, [_Contents.of(extent, memory) for extent in read], outputs, findings)
 
     def _keep(self, key: Hashable, record: Record, memory: DeviceMemory) -> None:
         self._records[key] = [*self._records.pop(key, ()), record][-RECORDS_OF_A_CALL:]

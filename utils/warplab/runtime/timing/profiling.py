@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numba import cuda
 
-from warplab.definitions.judging import with_current_definitions
+from warplab.definitions.judging import timing_current_definitions
 from warplab.display import Displayable
 from warplab.errors import LaunchError, without_internals
 from warplab.hardware import GPU, GPUChoice
@@ -95,7 +95,7 @@ class Profile(Displayable):
         return table[table[list(COUNTERS)].any(axis=1)].reset_index(drop=True)
 
 
-@with_current_definitions
+@timing_current_definitions
 def profile(
     fn: Callable[..., object], *args: Any, gpu: GPUChoice | None = None, sample: bool = False
 ) -> Profile:
@@ -170,7 +170,7 @@ def _profile_once(
     return replace(result, caveat=profiler.caveat, left_out=left_out)
 
 
-@with_current_definitions
+@timing_current_definitions
 def bench(fn: Callable[..., object], *args: Any, gpu: GPUChoice | None = None) -> Timing:
     """Call `fn` with `args`, and return the Timing of its work on the GPU.
 

@@ -12,10 +12,19 @@ import torch
 import wrapt
 from torch.overrides import _get_current_function_mode_stack, _pop_mode, _push_mode
 
+from warplab.numba_bridge.tensors import read_storage
+from warplab.runtime.device.torch_storage import lent_memory
 from warplab.runtime.torch_cuda import generators, queries
 from warplab.runtime.torch_cuda.functions import CudaMode, run_backward, seeing_the_device
 from warplab.runtime.torch_cuda.operators import tensors_in
-from warplab.runtime.torch_cuda.placement import holds_cuda, is_on_cuda, mark, names_cuda, state
+from warplab.runtime.torch_cuda.placement import (
+    holds_cuda,
+    is_on_cuda,
+    mark,
+    names_cuda,
+    state,
+    storage_of,
+)
 
 
 def install(stack: ExitStack) -> None:
@@ -32,6 +41,7 @@ def install(stack: ExitStack) -> None:
     _replace(stack, torch, {"Generator": generators.Generator})
     _wrap(stack, torch.autograd, "_engine_run_backward", run_backward)
     _wrap(stack, torch._C._autograd, "_push_saved_tensors_default_hooks", _saving_hooks)
+    _wrap(stack, torch._C, "_from_dlpack", _from_dlpack)
     _wrap(stack, threading.Thread, "_bootstrap_inner", _in_thread)
 
     # First in the list that torch.save and torch.load go through.
@@ -62,6 +72,16 @@ def _wrap(stack: ExitStack, owner: Any, name: str, wrapper: Any) -> None:
     stack.enter_context(
         patch.object(owner, name, wrapt.FunctionWrapper(vars(owner)[name], wrapper))
     )
+
+
+def _from_dlpack(wrapped: Any, _: object, args: Any, kwargs: Any) -> Any:
+    """A tensor that shares a device array's memory is on the device."""
+    tensor = wrapped(*args, **kwargs)
+    if (storage := storage_of(tensor)) is not None and lent_memory(
+        read_storage(storage)
+    ) is not None:
+        mark(storage)
+    return tensor
 
 
 def _remove_mode(is_too_late: Any = sys.is_finalizing) -> None:

@@ -1,0 +1,1 @@
+"""Carry on after faults, accept known races, and report both: `--keep-going`."""
