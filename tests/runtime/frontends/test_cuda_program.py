@@ -80,9 +80,9 @@ def test_a_fault_names_the_file(folder, capsys):
 
 
 def test_a_crash_ends_only_the_child_and_loses_no_output(folder, capsys):
-    assert run_in_child([*BUILD, "crash"], folder=folder) == -signal.SIGSEGV
+    assert run_in_child([*BUILD, "crash"], folder=folder) == 128 + signal.SIGSEGV
     printed, said = capsys.readouterr()
-    assert printed == "last words\n" and "Segmentation fault" in said
+    assert printed == "last words\n" and "null pointer" in said and "line 11 " in said
 
 
 def test_the_stop_button_kills_the_child(folder):
@@ -102,6 +102,12 @@ def test_a_build_for_a_gpu_has_nvidias_runtime_in_it(folder, monkeypatch):
     assert "libcudart" not in subprocess.check_output(["ldd", executable], text=True)
     run = subprocess.run([executable, "0"], input="5", capture_output=True, text=True)
     assert run.returncode == 3
+
+
+def test_with_no_gpu_a_real_run_is_refused(folder, capsys):
+    hidden = {"CUDA_VISIBLE_DEVICES": ""}
+    assert run_in_child(BUILD, on_real_gpu=True, folder=folder, environment=hidden) == 2
+    assert "--real-gpu needs a GPU, but" in capsys.readouterr().err
 
 
 def test_on_a_real_gpu(folder, real_gpu, capsys):

@@ -38,8 +38,9 @@ def run_on_emulator(
 
         print(start(gpu, "emulator"), file=sys.stderr, flush=True)
     try:
-        _warn(units := building.result())
+        _warn(command, units := building.result())
         loader = Loader(on_fault=_stop)
+        loader.watch_program()
         library = loader.link(units, program.emulator_link_flags(command))
     except KernelError as error:
         _stop(error)
@@ -62,14 +63,18 @@ def run_on_emulator(
 
 def run_on_gpu(command: CommandLine) -> NoReturn:
     """With NVIDIA's own runtime, and so with none of the emulator's checks."""
-    from warplab.runtime.backend import current_gpu, start
+    from warplab.runtime.real_gpu.probe import NoGPU, try_gpu
 
-    print(start(backend="gpu"), file=sys.stderr, flush=True)
     try:
-        executable, units = program.build_for_gpu(command, current_gpu())
+        gpu = try_gpu()
+    except NoGPU as reason:
+        raise ValueError(f"--real-gpu needs a GPU, but {reason}.") from None
+    print(f"warplab: using your {gpu.name}. Times are measured.", file=sys.stderr, flush=True)
+    try:
+        executable, units = program.build_for_gpu(command, gpu)
     except KernelError as error:
         _stop(error)
-    _warn(units)
+    _warn(command, units)
     _restore_signals()
     os.execv(executable, [command.name, *command.arguments])
 
@@ -80,9 +85,9 @@ def _finish(finish: Callable[[int], int], status: int) -> None:
         os._exit(final)
 
 
-def _warn(units: Sequence[ObjectFile]) -> None:
-    for warning in dict.fromkeys(warning for unit in units for warning in unit.warnings):
-        print(warning, file=sys.stderr, flush=True)
+def _warn(command: CommandLine, units: Sequence[ObjectFile]) -> None:
+    for remark in program.remarks(command, units):
+        print(remark, file=sys.stderr, flush=True)
 
 
 def _restore_signals() -> None:
@@ -103,4 +108,4 @@ def _stop(fault: BaseException) -> NoReturn:
         record_error(fault)
     else:
         traceback.print_exception(fault)
-    os._exit(1)
+    os._exit(getattr(fault, "exit_status", 1))
