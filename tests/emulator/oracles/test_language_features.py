@@ -271,7 +271,7 @@ def test_assert_names_the_thread_and_the_condition():
 @pytest.mark.parametrize(
     "statement",
     [
-        "out[t] = tex1Dfetch<int>(cudaTextureObject_t(out[0]), t);",
+        "out[t] = tex2Dgather<int4>(cudaTextureObject_t(out[0]), t, t).x;",
         'asm("{ .shared .b32 x[4]; mov.u32 %0, x[1]; }" : "=r"(out[t]));',
         'asm volatile("pmevent 1;");',
         'asm volatile("mov.u32 %0, %%pm0;" : "=r"(out[t]));',

@@ -13,7 +13,7 @@ from warplab.emulator.counters.counts import WarpRequest
 from warplab.emulator.happens_before.shadow_memory import Use
 from warplab.emulator.lanes import UNSIGNED, Lanes, Mask, first_of, widen
 from warplab.emulator.memory.gather_scatter import put_columns, take_cells, take_columns
-from warplab.emulator.memory.regions import NEVER_WRITTEN, Bytes, Region
+from warplab.emulator.memory.regions import GRID_WORKSPACE, NEVER_WRITTEN, Bytes, Region
 from warplab.emulator.state.frames import BlockBatch, Frame, UnsetBits, UnsetLoad
 from warplab.emulator.state.uninitialized import new_mark, require_set
 from warplab.hardware import WARP_SIZE
@@ -203,7 +203,8 @@ def watches_races(batch: BlockBatch, region: Region) -> bool:
 
 
 def observe(batch: BlockBatch, access: Access, region: Region, offsets: Lanes) -> None:
-    if (footprint := batch.run.memory.footprint) and region.space == "global":
+    footprint = batch.run.memory.footprint
+    if footprint and region.space == "global" and region.base != GRID_WORKSPACE:
         kind = "atomic" if access.is_strong else access.kind
         footprint.note(region.base, region.size, kind, offsets, access.size)
     if batch.counter is None or not batch.counter.counts.includes_traffic:

@@ -48,6 +48,7 @@ class Launch:
     """The arrays among the arguments, by address."""
     residence: Residence | None = None
     """None sets no limit."""
+    is_cooperative: bool = False
 
     @property
     def kernel(self) -> Function:

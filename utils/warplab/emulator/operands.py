@@ -10,6 +10,7 @@ from warplab.emulator.lanes import DTYPES, Lanes, from_literal, reinterpret, uni
 from warplab.emulator.memory.layout import RESERVED_SHARED
 from warplab.emulator.state.frames import Frame
 from warplab.emulator.state.special_registers import SPECIAL_REGISTERS, special_register
+from warplab.emulator.state.time_registers import HARDWARE_REGISTERS, hardware_register
 from warplab.emulator.state.uninitialized import require_set
 from warplab.ptx.program import (
     Address,
@@ -106,6 +107,9 @@ class InstructionSite:
             return read
         if name in SPECIAL_REGISTERS:
             return lambda frame: reinterpret(special_register(frame.batch, name), dtype)
+        if name in HARDWARE_REGISTERS:
+            read_hardware = hardware_register(name, self.function, self.instruction)
+            return lambda frame: reinterpret(read_hardware(frame.batch), dtype)
         if name.startswith("%") and name != RESERVED_SHARED.name:
             raise NotEmulated(f"the register {name}")
         return lambda frame: reinterpret(uniform(frame.address_of(name) + offset, INT64), dtype)

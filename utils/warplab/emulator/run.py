@@ -44,6 +44,8 @@ def run_launch(
             "the emulator does not have thread-block clusters, which __cluster_dims__ asks for.\n"
             "The kernel may be right. It needs a real GPU to run."
         )
+    # Its blocks wait for each other, and are no more than the GPU holds at once.
+    sample = sample and not launch.is_cooperative
     if sample:
         pilot, follows_data = PathCounts(launch, memory), bool(control_windows(launch))
         numbers, weights = sample_blocks(launch.grid, launch.threads, pilot, follows_data)

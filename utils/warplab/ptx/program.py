@@ -13,6 +13,7 @@ TYPE_BYTES = {
     **{"s16x2": 4, "u16x2": 4, "b128": 16, "pred": 1},
 }
 SPACES = ("global", "shared", "local", "const", "param")
+IMAGE_OPCODES = ("tex", "tld4", "suld", "sust", "sured")
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,10 @@ class Instruction:
 
     @property
     def addresses(self) -> list[Address]:
+        """For a texture or a surface: the handle and each coordinate."""
+        if self.opcode in IMAGE_OPCODES:
+            places = (o for o in self.operands if isinstance(o, Group) and o.bracket == "[")
+            return [Address(Name(name), 0) for place in places for name in names_in(place)]
         return [operand for operand in self.operands if isinstance(operand, Address)]
 
     @property
@@ -117,7 +122,7 @@ class Instruction:
             return False
         if self.opcode in ("bar", "barrier"):
             return "red" in self.modifiers
-        return self.opcode not in ("bra", "brx", "call", "nanosleep", "checkindex")
+        return self.opcode not in ("bra", "brx", "call", "nanosleep", "checkindex", "sust")
 
 
 @dataclass(frozen=True)

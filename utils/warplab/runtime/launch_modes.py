@@ -4,7 +4,7 @@ To record launches, a session runs them on an emulated device that only writes t
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from warplab.compiler.kernel import CompiledKernel
@@ -115,7 +115,8 @@ def staged_call(
     """The launch as plain data, with its arrays in emulated memory."""
     arguments = tuple(request.pack(kernel, staging))
     shared = int(request.shared_bytes)
-    return KernelCall(kernel, grid, block, shared, arguments, staging.arrays, staging.stream)
+    call = KernelCall(kernel, grid, block, shared, arguments, staging.arrays, staging.stream)
+    return replace(call, is_cooperative=True) if staging.is_cooperative else call
 
 
 def _checked_call(

@@ -110,7 +110,21 @@ def times_a_back_off(function: Function, instruction: Instruction) -> bool:
         users = (name for i in function.body if i.opcode in opcodes for name in read_by(i))
         return not feeding(function, users).isdisjoint(written_by(instruction))
 
-    return feeds("nanosleep") and not feeds(*MEMORY_WRITES)
+    ends_wait = not _loop_exit_inputs(function).isdisjoint(written_by(instruction))
+    return feeds("nanosleep") and not feeds(*MEMORY_WRITES) and not ends_wait
+
+
+def reads_time_to_branch(function: Function, instruction: Instruction) -> bool:
+    """Whether it reads a clock, and where threads go may depend on that."""
+    if not any(name.startswith(("%clock", "%globaltimer")) for name in read_by(instruction)):
+        return False
+    decides = not branch_inputs(function).isdisjoint(written_by(instruction))
+    return (decides or not function.is_kernel) and not times_a_back_off(function, instruction)
+
+
+@lru_cache(maxsize=256)
+def names_read(function: Function) -> frozenset[str]:
+    return frozenset(name for instruction in function.body for name in read_by(instruction))
 
 
 def is_result_used(function: Function, instruction: Instruction) -> bool:

@@ -6,6 +6,7 @@ from warplab.emulator.memory.regions import Region
 from warplab.emulator.state.frames import BlockBatch
 from warplab.errors import RaceError
 from warplab.hardware import WARP_SIZE
+from warplab.ptx.program import Instruction
 
 
 def race_error(batch: BlockBatch, region: Region, offset: int, *accesses: Record) -> RaceError:
@@ -25,6 +26,20 @@ def race_error(batch: BlockBatch, region: Region, offset: int, *accesses: Record
         f"two threads use {run.element(region, offset)} {between}\n"
         + "".join(f"  {who:<{width}}  {line}\n" for who, line in rows)
         + _advice(batch, first, second)
+    )
+
+
+def coherence_error(
+    batch: BlockBatch, fetch: Instruction, lane: tuple[int, int], element: str, write: Record
+) -> RaceError:
+    run, noun = batch.run, "texture" if fetch.opcode == "tex" else "surface"
+    return RaceError(
+        f"{batch.thread_name(lane)} reads {element} through a {noun}, after"
+        f" {run.thread_name(write.block, write.thread)} has written it in the same launch\n"
+        f"  written at  {batch.quote(run.history[write.time])}\n"
+        f"  read at     {batch.quote(fetch)}\n"
+        "The texture cache does not see a launch's own writes, so the value is undefined, even"
+        " after a barrier. Write to a second array, or read in a later launch."
     )
 
 
@@ -50,6 +65,8 @@ def _advice(batch: BlockBatch, first: Record, second: Record) -> str:
             " element of its own, check the index and the length of a row in it. To add into one"
             " element, use an atomic."
         )
+    if first.block != second.block and batch.run.launch.is_cooperative:
+        return "Blocks do not run in step. Is a grid.sync() missing between them?"
     if first.block != second.block:
         return (
             "Blocks run in any order, and no barrier spans them. Give each element to one block,"

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from warplab.emulator.checks.async_race_report import async_error
-from warplab.emulator.checks.race_report import race_error
+from warplab.emulator.checks.race_report import coherence_error, race_error
 from warplab.emulator.happens_before.atomic_scopes import (
     has_block_scopes,
     ordered_within_blocks,
@@ -36,6 +36,8 @@ def check_race(
 ) -> None:
     is_shared = region.space == "shared"
     shadow, now = _shadow(batch, region), batch.run.tick(instruction)
+    if use in (Use.WRITE, Use.ATOMIC_WRITE) and not is_shared:
+        batch.run.written.add(region)
     if use >= Use.ATOMIC_READ and not is_shared:
         _check_scopes(batch, instruction, region, offsets, size, use)
     if batch.run.accepted:
@@ -83,6 +85,23 @@ def _list_accepted(
         rivals *= np.isin(times, accepted)
     _drop_released(batch, rivals)
     _report(batch, region, offsets, rivals, Record(run.now, blocks, np.arange(batch.threads), use))
+
+
+def check_coherence(
+    batch: BlockBatch, instruction: Instruction, address: Lanes, mask: Mask, size: int
+) -> None:
+    """A texture or surface read of what the launch has written is undefined, barrier or not."""
+    run, region = batch.run, batch.find(lane_value(address, first_of(mask)))
+    if not region or region not in run.written or not (shadow := run.shadows[region]).granule:
+        return
+    offsets = expand(address - region.base, batch.shape)
+    rows, threads = np.nonzero(mask & (offsets >= 0) & (offsets + size <= region.size))
+    if (writes := shadow.last_writes(offsets[rows, threads], size)).any():
+        first = int((writes != 0).argmax())
+        lane, write = (int(rows[first]), int(threads[first])), Record.unpack(int(writes[first]))
+        element = run.element(region, int(offsets[lane]))
+        error = partial(coherence_error, batch, instruction, lane, element, write)
+        run.report(RaceError, [run.history[write.time], instruction], error)
 
 
 def check_work(

@@ -113,6 +113,15 @@ class Shadow:
         )
         return rivals if found else None
 
+    def last_writes(self, offsets: Lanes, size: int) -> Lanes:
+        """For each access to global memory: a record of the latest write to its bytes, or 0."""
+        first = offsets // self.granule
+        if self._table:
+            self._table.use(first)
+        granules = first[:, None] + np.arange(max(1, size // self.granule))
+        # Slot 0 and, if there have been atomics, the first slot of their writes.
+        return np.asarray(self.records[0, granules][..., ::5].max(axis=(1, 2)))
+
     def _fit(self, size: int, use: Use) -> None:
         """A granule is as large as the smallest access so far. Atomics' slots come with them."""
         slots = max(self.records.shape[2], 7 if use >= Use.ATOMIC_READ else 3)

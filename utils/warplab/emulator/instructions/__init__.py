@@ -18,4 +18,5 @@ from warplab.emulator.instructions import (
     warp,
 )
 from warplab.emulator.instructions.copies import async_copies, bulk_copies
+from warplab.emulator.instructions.images import surfaces, textures
 from warplab.emulator.instructions.tensor_cores import matrix_moves, mma, wgmma, wmma

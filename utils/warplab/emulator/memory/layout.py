@@ -9,6 +9,7 @@ from warplab.emulator.lanes import DTYPES, from_literal
 from warplab.emulator.launch import Launch
 from warplab.emulator.memory.regions import (
     GENERIC_BASE,
+    GRID_WORKSPACE,
     PARAMETER_BASE,
     SMALL_WINDOW,
     DeviceMemory,
@@ -74,6 +75,10 @@ class Layout:
         self._place_parameters()
         self._place_shared()
         self._place_module_variables(memory)
+        if launch.is_cooperative:
+            self.regions[GRID_WORKSPACE] = Region.empty("global", GRID_WORKSPACE, 8)
+            self.regions[GRID_WORKSPACE].blank = False
+            self.labels[GRID_WORKSPACE] = ArrayLabel("the grid's barrier")
         # Each call depth has two local windows: one for arrays, one for the parameters of calls.
         self._frames = {function: self._frame(function) for function in self.functions}
         self._local_arrays: list[LocalArray] = []

@@ -73,7 +73,7 @@ def _written_parameters(kernel: Function, callees: frozenset[str]) -> frozenset[
         if instruction.opcode == "cp" and instruction.space == "global":
             # A bulk store's first operand is a pointer, or a tensor map, which holds one.
             pending += list(names_in(instruction.operands[0]))[:1]
-        is_load = instruction.opcode in ("ld", "ldu", "ldmatrix", "prefetch")
+        is_load = instruction.opcode in ("ld", "ldu", "ldmatrix", "prefetch", "tex", "suld")
         # An mbarrier is in shared memory, even when its address is generic.
         is_load |= "load" in instruction.modifiers or "mbarrier" in instruction.spelling.split(".")
         if instruction.opcode == "call" and (callees | kernel.registers.keys()).intersection(names):

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warplab.emulator.memory.footprint import Footprint
+from warplab.emulator.memory.images import Destroyed, Surface, Texture
 from warplab.errors import OutOfBoundsError
 from warplab.ptx.program import Module
 
@@ -29,6 +30,8 @@ GENERIC_BASE = {"shared": WINDOW, "local": 2 * WINDOW}
 PARAMETER_BASE = 3 * WINDOW
 HEAP_BYTES = 8 << 20
 """The driver's default. Past it, a kernel's malloc gives a null pointer."""
+GRID_WORKSPACE = 6000 * WINDOW
+"""Where a cooperative launch has the counter of its grid-wide barrier. No array lies there."""
 NEVER_WRITTEN = 255
 PAGE = 1 << 16
 SPARSE_BYTES = 1 << 27
@@ -162,6 +165,10 @@ class DeviceMemory:
         self.heap: dict[int, Region] = {}
         """What kernels have from malloc."""
         self.heap_bytes = HEAP_BYTES
+        self.images: dict[int, Texture | Surface | Destroyed] = {}
+        """Texture and surface objects, by handle."""
+        self.time = 0
+        """The latest value that a kernel has read from its clock."""
         self.footprint: Footprint | None = None
         """While one is set, kernels note their accesses in it."""
         self.explain_stray: Callable[[int], tuple[str, str] | None] = lambda address: None

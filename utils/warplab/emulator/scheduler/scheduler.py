@@ -8,7 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from warplab.emulator.lanes import DTYPES, Mask, compact, first_of, uniform
+from warplab.emulator.checks.traps import trap_error
+from warplab.emulator.lanes import DTYPES, Mask, compact, uniform
 from warplab.emulator.operands import InstructionSite
 from warplab.emulator.scheduler import barrier_waits, calls, collectives
 from warplab.emulator.scheduler.barrier_waits import wait_of
@@ -299,8 +300,7 @@ class Scheduler:
                         batch.branches.branch(group.code.block, instruction, group.mask, chosen)
                     self._move(group, target, compact(chosen))
         else:
-            who = batch.thread_name(first_of(group.mask))
-            raise KernelError(f"{who} stops the kernel with a trap\n  {batch.quote(instruction)}")
+            raise trap_error(batch, instruction, group.mask)
 
     def _return(self, group: ThreadGroup) -> None:
         if group.activation.caller:

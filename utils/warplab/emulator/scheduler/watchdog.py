@@ -158,6 +158,8 @@ class Watchdog:
             advice = "A sample leaves blocks out, so blocks cannot wait for each other."
         elif polls:
             advice = "It waits for a value that no running thread will write."
+            if run.launch.is_cooperative:
+                advice += " Does every block reach each grid.sync(), with all of its threads?"
         elif not self.seen:
             advice = (
                 "It goes round in a cycle. Do links in the data form one, or does a counter wrap?"
@@ -194,7 +196,7 @@ class Watchdog:
         return ESTIMATE_MARGIN * current_limit().seconds_left() / turn
 
     def _state(self, turning: ThreadGroup) -> int:
-        parts: list[object] = []
+        parts: list[object] = [self.batch.time_readings]
         for group in (turning, *self.everyone()):
             parts += [group.position, group.mask.tobytes()]
             block = group.code.block

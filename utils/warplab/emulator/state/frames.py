@@ -74,6 +74,8 @@ class LaunchState:
     read_only: frozenset[int] = frozenset()
     """The addresses of the arrays that the kernel cannot write."""
     shadows: dict[Region, Shadow] = field(default_factory=dict)
+    written: set[Region] = field(default_factory=set)
+    """Those of `shadows` that threads have written to."""
     scoped_shadows: dict[Region, Shadow] = field(default_factory=dict)
     """The atomic accesses alone, if some are block-scoped."""
     accepting_shadows: dict[Region, Shadow] = field(default_factory=dict)
@@ -93,6 +95,7 @@ class LaunchState:
     """A mark on a value is its position here, plus one."""
     output: list[str] = field(default_factory=list)
     """What the kernel printed."""
+    has_read_time: bool = False
 
     @cached_property
     def accepted(self) -> frozenset[Instruction]:
@@ -196,6 +199,8 @@ class BlockBatch:
         """How often each compare-and-swap has run."""
         self.changes = 0
         """How many instructions have changed memory."""
+        self.time_readings, self.changes_at_reading = 0.0, 0
+        """Grows whenever it reads the clock to decide a branch; `changes` at the last time."""
         self.compares_stores = False
         """Whether to take the time to see if a store changes anything."""
         run.unset_loads.clear()

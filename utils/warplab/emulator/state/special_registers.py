@@ -7,6 +7,7 @@ import numpy as np
 
 from warplab.emulator.lanes import Lanes
 from warplab.emulator.launch import unravel
+from warplab.emulator.memory.regions import GRID_WORKSPACE
 from warplab.emulator.state.frames import BlockBatch
 from warplab.hardware import WARP_SIZE
 
@@ -52,6 +53,9 @@ SPECIAL_REGISTERS: dict[str, Callable[[BlockBatch], Any]] = {
     "%lanemask_ge": lambda batch: -1 << _lane(batch),
     "%lanemask_gt": lambda batch: -2 << _lane(batch),
     "%dynamic_smem_size": lambda batch: batch.run.launch.dynamic_shared,
+    # Cooperative groups' driver_abi.h takes these for the halves of an address.
+    "%envreg1": lambda batch: (GRID_WORKSPACE >> 32) * batch.run.launch.is_cooperative,
+    "%envreg2": lambda _: GRID_WORKSPACE % 2**32,
 }
 
 

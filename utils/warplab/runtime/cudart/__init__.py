@@ -5,4 +5,16 @@ of the stand-in, in stand_in/, forwards its arguments to the Python function of 
 Importing these modules fills the table of those functions.
 """
 
-from warplab.runtime.cudart import copies, cublas, devices, launches, memory, status, streams  # noqa: F401
+# ruff: noqa: F401
+from warplab.runtime.cudart import (
+    cooperative,
+    copies,
+    cublas,
+    cuda_arrays,
+    devices,
+    launches,
+    memory,
+    status,
+    streams,
+    textures,
+)

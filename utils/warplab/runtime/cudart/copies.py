@@ -167,8 +167,8 @@ def _corner(address: int, pitch: int, rows: int, x: int, y: int, z: int) -> tupl
     return address + (z * rows + y) * pitch + x, pitch, pitch * rows
 
 
-@api("cudaMemcpy3D", "cudaMemcpy3DAsync")
-def memcpy_3d(context: Context, stream: int, kind: int, *words: int) -> None:
+def copy_3d(context: Context, stream: int, kind: int, *words: int) -> None:
+    """`words` are a Box, then for each side the arguments of `_corner`."""
     box = Box(*words[:3])
     for _, _, rows, _, y, _ in (words[3:9], words[9:]):
         if box.depth > 1 and y + box.height > rows:

@@ -123,5 +123,6 @@ def reset_device(context: Context) -> None:
             variables[name] = managed.region
     memory.heap, memory.heap_bytes = {}, HEAP_BYTES
     context.handles.update(dict.fromkeys(context.handles, context.thread.line))
+    memory.images.clear()
     context.settings.clear()
     context.sticky_error = context.thread.last_error = None

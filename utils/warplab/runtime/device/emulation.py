@@ -37,6 +37,7 @@ from warplab.model.locality import L2
 from warplab.model.machine_code import MachineCode
 from warplab.model.prediction import Prediction, predict
 from warplab.model.timing import Timing, format_seconds
+from warplab.model.unmodelled import unmodelled
 from warplab.ptx.program import Module
 from warplab.runtime.device.kernel_call import KernelCall
 from warplab.runtime.device.numba_exceptions import report_raised
@@ -75,6 +76,10 @@ class LaunchProfile:
     @property
     def predicted(self) -> Timing:
         return self.prediction.timing
+
+    @property
+    def caveat(self) -> str | None:
+        return unmodelled(self.trace.launch.module, self.trace.launch.entry)
 
     @property
     def follows_data(self) -> bool:
@@ -260,7 +265,7 @@ def rough_duration(seconds: float) -> str:
 
 
 def _refuse_if_too_large(launch: Launch, memory: DeviceMemory, share: float = 1) -> None:
-    if launch.blocks < LAST_BATCH * launch.blocks_per_batch:
+    if launch.blocks < LAST_BATCH * launch.blocks_per_batch or launch.is_cooperative:
         return
     seconds = seconds_in_full(launch, memory) * share
     if seconds > max_seconds() or launch.blocks > MAX_BLOCKS:

@@ -30,6 +30,7 @@ class KernelCall:
     arrays: Mapping[int, ArrayLabel]
     stream: int = 0
     residence: Residence | None = None
+    is_cooperative: bool = False
 
     def on(self, gpu: GPU) -> "KernelCall":
         """The same call, with no more blocks running at once than `gpu` can hold."""
@@ -55,6 +56,7 @@ class KernelCall:
             kernel.source,
             self.arrays,
             self.residence,
+            self.is_cooperative,
         )
 
 

@@ -45,6 +45,7 @@ class Staging:
         """With `mirrors`, arrays on the real GPU are copied in, for the emulator to look at."""
         self.device, self.stream, self.mirrors = device, stream, mirrors
         self.arrays: dict[int, ArrayLabel] = {}
+        self.is_cooperative = False
         self.after_copy_back: list[Callable[[], object]] = []
         self._mirrored: dict[tuple[int, int], Region] = {}
         self._staged: list[tuple[Region, Bytes | None]] = []

@@ -11,6 +11,7 @@ import numpy as np
 from warplab.emulator.launch import Launch
 from warplab.emulator.memory.provenance import writable_windows
 from warplab.emulator.memory.regions import DeviceMemory
+from warplab.emulator.state.time_registers import say_once
 from warplab.emulator.time_limit import MORE_TIME
 from warplab.errors import KernelError, TimeLimitError
 from warplab.ptx.program import Module
@@ -117,6 +118,8 @@ class ProgramRunner:
     ) -> None:
         if self._report:
             self._report.add(profile, is_sampled, self._has_sampled and profile.follows_data)
+        elif profile.caveat:
+            say_once(f"the predicted time of {profile.name} is unreliable: {profile.caveat}.")
         device.queue_launch(call, profile)
 
     def _run(self, call: KernelCall, memory: DeviceMemory, record: Record | None) -> Record | None:

@@ -68,7 +68,9 @@ class Profile(Displayable):
         bound = COPIES if self.copying_seconds > kernels.seconds else kernels.bound
         seconds = self.timeline_seconds or kernels.seconds
         timing = replace(kernels, seconds=seconds, bound=bound, call=self.call)
-        return replace(timing, caveat=self.caveat, left_out=self.left_out)
+        caveats = (self.caveat, *(each.caveat for each in self.launches))
+        caveat = next(filter(None, caveats), None)
+        return replace(timing, caveat=caveat, left_out=self.left_out)
 
     @cached_property
     def lines(self) -> "pd.DataFrame":

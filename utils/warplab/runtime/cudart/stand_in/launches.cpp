@@ -54,6 +54,10 @@ cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 grid, dim3 block, void*
     return cudaLaunchKernel(kernel, grid, block, arguments, shared, stream);
 }
 
+cudaError_t cudaLaunchCooperativeKernel(const void* stub, dim3 grid, dim3 block, void** arguments,
+                                        size_t shared, cudaStream_t stream)
+    FORWARD(stub, XYZ(grid), XYZ(block), arguments, shared, stream)
+
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* c, const void* stub, void** arguments) {
     bool is_cooperative = false;
     for (const cudaLaunchAttribute* a = c->attrs; a != c->attrs + c->numAttrs; a++) {

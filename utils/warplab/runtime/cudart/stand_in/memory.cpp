@@ -88,8 +88,7 @@ cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_
     FORWARD(stream, to, to_pitch, from, from_pitch, width, height, kind)
 
 static cudaError_t copy_3d(const char* name, const cudaMemcpy3DParms* p, Stream stream) {
-    if (p->srcArray || p->dstArray) return forward("warplabRefuse", "cudaMemcpy3D with a CUDA array");
-    return forward(name, stream, p->kind, BOX(p->extent), CORNER(p->dstPtr, p->dstPos),
+    return forward(name, stream, p->kind, p->dstArray, p->srcArray, BOX(p->extent), CORNER(p->dstPtr, p->dstPos),
                    CORNER(p->srcPtr, p->srcPos));
 }
 cudaError_t cudaMemcpy3D(const cudaMemcpy3DParms* p) { return copy_3d(__func__, p, 0); }

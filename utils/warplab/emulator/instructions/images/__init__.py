@@ -1,0 +1,1 @@
+"""Texture fetches, and loads and stores on surfaces."""
