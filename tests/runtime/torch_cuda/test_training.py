@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 from torch import nn
+from torch.nn import attention
 from torch.utils.checkpoint import checkpoint
 
 from warplab.errors import UnsupportedError
@@ -129,3 +130,19 @@ def test_the_compiler_takes_only_cpu_tensors():
     for size in (2, 3):
         with pytest.raises(UnsupportedError, match=r"torch\.compile"):
             compiled(torch.zeros(size, device="cuda"))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_torchscript_and_a_chosen_attention_kernel():
+    x = torch.ones(1, 1, 2, 2, device="cuda")
+    assert torch.jit.script(nn.Linear(2, 2).cuda())(x).is_cuda
+    with attention.sdpa_kernel(attention.SDPBackend.EFFICIENT_ATTENTION):
+        assert torch.equal(nn.functional.scaled_dot_product_attention(x, x, x), x)
+
+
+def test_the_profiler_records_only_the_cpu(capfd):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        torch.ones(2, device="cuda").exp()
+    assert "Self CUDA" not in profile.key_averages().table()
+    errors = capfd.readouterr().err
+    assert "records only the CPU" in errors and "Failed to record" not in errors

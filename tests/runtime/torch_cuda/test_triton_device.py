@@ -1,8 +1,11 @@
 """Triton programs as they are written for a GPU, and the times that they are given."""
 
 import math
+import re
+import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -78,6 +81,13 @@ def test_do_bench_predicts_what_bench_predicts(x, capsys):
     assert triton.testing.do_bench(lambda: scale(x), quantiles=[0.5, 0.2]) == [expected] * 2
     assert triton.testing.do_bench_cudagraph(lambda: scale(x), return_mode="all") == [expected]
     assert capsys.readouterr().err.count("predicted for the A100, not measured") == 1
+
+
+def test_an_autotuners_own_copies_are_no_part_of_the_time(x):
+    configs = [triton.Config({"BLOCK": 1024}, num_warps=warps) for warps in (4, 8)]
+    tuned = triton.autotune(configs, key=[], restore_value=["y"])(scale_kernel)
+    assert triton.testing.do_bench(lambda: tuned[(1,)](x, x, 1000)) > 0
+    assert x[999] == 2 * 999
 
 
 def test_pytorchs_operations_have_no_time(x, capsys):
@@ -201,3 +211,20 @@ def test_a_program_and_its_child_have_the_device(tmp_path):
     assert lines[0] == lines[2] == "tensor([1.], device='cuda:0')" and lines[4] == "tensor([1.])"
     assert "cannot be accessed from Triton" in lines[1] and lines[3] == lines[1]
     assert done.stderr.count("cuda device is the emulated A100") == 2
+
+
+def test_the_manuals_example(tmp_path, capsys):
+    page = (Path(__file__).parents[3] / "docs/reference/libraries.md").read_text()
+    program, output = re.search(r"```py\n(.*?)```.*?```text\n(.*?)```", page, re.DOTALL).groups()
+    (tmp_path / "square.py").write_text(program)
+    runpy.run_path(str(tmp_path / "square.py"))
+    assert capsys.readouterr().out == output
+
+
+def test_closed_libraries_are_refused(x):
+    import triton.profiler
+
+    with pytest.raises(UnsupportedError, match="CublasLt"):
+        triton._C.libtriton.nvidia.cublas.CublasLt(x)
+    with pytest.raises(UnsupportedError, match="Proton"):
+        triton.profiler.start()

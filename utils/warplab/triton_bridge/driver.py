@@ -4,8 +4,10 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 from unittest.mock import patch
+
+import wrapt
 
 from warplab.errors import LaunchError, UnsupportedError, without_internals
 from warplab.hardware import GPU, MAX_THREADS, WARP_SIZE
@@ -48,12 +50,27 @@ def stand_in(triton: Any, emulation: Emulation, stack: ExitStack) -> None:
     def load(kernel: Any) -> None:
         _load(kernel, emulation)
 
+    def refuse_profiler(proton: Any) -> None:
+        if triton.runtime.driver._active is driver:
+            refuse = _refusal("Proton, which needs CUPTI. Use warplab run --profile")
+            stack.enter_context(patch.object(proton, "start", refuse))
+
+    cublas = triton._C.libtriton.nvidia.cublas
     for patcher in (
+        patch.object(cublas, "CublasLt", _refusal("Triton's CublasLt. Use torch.matmul")),
         patch.multiple(triton.runtime.driver, _default=driver, _active=driver),
         patch.multiple(testing, do_bench=do_bench, do_bench_cudagraph=do_bench_cudagraph),
         patch.object(triton.compiler.CompiledKernel, "_init_handles", load),
     ):
         stack.enter_context(patcher)
+    wrapt.register_post_import_hook(refuse_profiler, "triton.profiler")
+
+
+def _refusal(what: str) -> Callable[..., NoReturn]:
+    def refuse(*_: object, **__: object) -> NoReturn:
+        raise UnsupportedError(f"the emulator does not support {what}.")
+
+    return refuse
 
 
 class _Driver:

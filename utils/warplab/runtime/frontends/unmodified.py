@@ -13,7 +13,7 @@ from unittest.mock import patch
 
 from warplab.errors import KernelError
 from warplab.numba_bridge.compatibility import brief, unmodified_program
-from warplab.runtime.backend import current_gpu, start
+from warplab.runtime.backend import current_gpu, in_use, start, whenever_emulating
 from warplab.runtime.frontends.triton_device import offer_driver
 from warplab.runtime.sanitizer.journal import record_error
 from warplab.runtime.torch_cuda.offering import offer_cuda
@@ -40,9 +40,21 @@ def emulating(gpu: str | None) -> Iterator[str]:
 
 
 def offer_devices(stack: ExitStack) -> None:
-    """PyTorch's cuda device and Triton's driver, until `stack` closes."""
-    if offer_cuda(stack):
-        offer_driver(stack)
+    """PyTorch's cuda device and Triton's driver, while the emulator is in use.
+
+    It ends when `stack` closes.
+    """
+    wanted = [stack.enter_context(ExitStack())]
+    stack.callback(wanted.clear)
+
+    def offer(until_switched: ExitStack) -> None:
+        if wanted and offer_cuda(wanted[0]):
+            offer_driver(wanted[0])
+            until_switched.callback(wanted[0].close)
+
+    if not in_use():
+        offer(ExitStack())
+    whenever_emulating(offer)
 
 
 def emulate_until_exit(gpu: str | None) -> str:

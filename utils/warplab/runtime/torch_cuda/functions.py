@@ -269,6 +269,18 @@ def _from_data(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     return put_on_cuda(result)
 
 
+@_handles("scaled_dot_product_attention")
+def _attention(func: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The program may have allowed only kernels that the CPU lacks."""
+    is_allowed = torch.backends.cuda.math_sdp_enabled()
+    on_cuda = any(map(is_on_cuda, tensors_in((args, kwargs))))
+    torch.backends.cuda.enable_math_sdp(is_allowed or on_cuda)
+    try:
+        return _call(func, *args, **kwargs)
+    finally:
+        torch.backends.cuda.enable_math_sdp(is_allowed)
+
+
 @_handles("__deepcopy__")
 def _deepcopy(func: Any, tensor: Any, memo: Any) -> Any:
     with outside_calls():

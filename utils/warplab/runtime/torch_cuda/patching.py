@@ -16,7 +16,6 @@ from warplab.numba_bridge.tensors import read_storage
 from warplab.runtime.device.torch_storage import lent_memory
 from warplab.runtime.torch_cuda import generators, queries
 from warplab.runtime.torch_cuda.functions import CudaMode, run_backward, seeing_the_device
-from warplab.runtime.torch_cuda.operators import tensors_in
 from warplab.runtime.torch_cuda.placement import (
     holds_cuda,
     is_on_cuda,
@@ -25,6 +24,7 @@ from warplab.runtime.torch_cuda.placement import (
     state,
     storage_of,
 )
+from warplab.runtime.torch_cuda.operators import native_call, tensors_in
 
 
 def install(stack: ExitStack) -> None:
@@ -42,6 +42,8 @@ def install(stack: ExitStack) -> None:
     _wrap(stack, torch.autograd, "_engine_run_backward", run_backward)
     _wrap(stack, torch._C._autograd, "_push_saved_tensors_default_hooks", _saving_hooks)
     _wrap(stack, torch._C, "_from_dlpack", _from_dlpack)
+    for scripted in (torch._C.ScriptFunction, torch._C.ScriptMethod):
+        _replace(stack, scripted, {"__call__": _scripted(scripted.__call__)})
     _wrap(stack, threading.Thread, "_bootstrap_inner", _in_thread)
 
     # First in the list that torch.save and torch.load go through.
@@ -105,6 +107,18 @@ def _in_thread(run: Any, _: object, args: Any, kwargs: Any) -> Any:
 
 def _saving_hooks(push: Any, _: object, hooks: Any, kwargs: Any) -> None:
     push(*(map(seeing_the_device, hooks) if state.is_used else hooks), **kwargs)
+
+
+def _scripted(run: Any) -> Any:
+    """TorchScript's interpreter goes straight to the dispatcher, unless it fuses operators."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not any(map(is_on_cuda, tensors_in((args, kwargs)))):
+            return run(*args, **kwargs)
+        with native_call(), torch.jit.optimized_execution(False):
+            return run(*args, **kwargs)
+
+    return call
 
 
 def _load(storage: Any, location: str) -> Any:

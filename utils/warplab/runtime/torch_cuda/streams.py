@@ -1,16 +1,20 @@
 """torch.cuda's streams and events, on the predicted clock."""
 
 import math
+import sys
 import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from traceback import walk_stack
+from types import FrameType
 from typing import Any
 
 import torch
 from numba import cuda
 
 from warplab.runtime.backend import current
+from warplab.runtime.launch_modes import RunOnEmulator
 from warplab.runtime.torch_cuda.placement import names_cuda, say_once, use_device
 
 NAMED_OPERATIONS = 3
@@ -20,7 +24,15 @@ operations: Counter[str] = Counter()
 
 
 def note_operation(name: str) -> None:
-    operations[name] += 1
+    # An autotuner resets its arguments only in a kernel's first call, which benchmarks leave out.
+    frames = walk_stack(sys._getframe()) if name in ("zero_", "clone", "copy_") else ()
+    if not any(_resets_arguments(frame) for frame, _ in frames):
+        operations[name] += 1
+
+
+def _resets_arguments(frame: FrameType) -> bool:
+    is_hook = frame.f_code.co_name in ("_pre_hook", "_post_hook")
+    return is_hook and frame.f_globals.get("__name__") == "triton.runtime.autotuner"
 
 
 def some_of(names: Counter[str]) -> str:
@@ -125,6 +137,8 @@ def stream(stream: Stream | None) -> Iterator[None]:
 
 def synchronize(device: Any = None) -> None:
     default_stream(device).synchronize()
+    if operations and isinstance(mode := current().mode, RunOnEmulator):
+        mode.warning.before_launch(mode.device.gpu.name)
 
 
 class Event:
