@@ -9,6 +9,7 @@ from torch.nn import attention
 from torch.utils.checkpoint import checkpoint
 
 from warplab.errors import UnsupportedError
+from warplab.runtime.torch_cuda.placement import say_once
 
 
 def trained(model, device, **options):
@@ -140,9 +141,9 @@ def test_torchscript_and_a_chosen_attention_kernel():
         assert torch.equal(nn.functional.scaled_dot_product_attention(x, x, x), x)
 
 
-def test_the_profiler_records_only_the_cpu(capfd):
+def test_the_profiler_records_only_the_cpu(capsys):
+    say_once.cache_clear()
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         torch.ones(2, device="cuda").exp()
     assert "Self CUDA" not in profile.key_averages().table()
-    errors = capfd.readouterr().err
-    assert "records only the CPU" in errors and "Failed to record" not in errors
+    assert "records only the CPU" in capsys.readouterr().err and not profile.profiler.use_device

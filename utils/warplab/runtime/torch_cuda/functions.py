@@ -252,6 +252,8 @@ def _from_data(func: Any, /, *args: Any, **kwargs: Any) -> Any:
             f"on the emulator, torch.{func.__name__} cannot take another library's device array."
             " Copy the array to the host first."
         )
+    if device is None and not isinstance(source, torch.Tensor):
+        kwargs["device"] = device = "cpu"  # even for a list of tensors that are on the device
     was_on_cuda = isinstance(source, torch.Tensor) and is_on_cuda(source)
     to_cuda = was_on_cuda if device is None else names_cuda(device)
     if not (to_cuda or was_on_cuda):

@@ -16,15 +16,16 @@ from warplab.numba_bridge.tensors import read_storage
 from warplab.runtime.device.torch_storage import lent_memory
 from warplab.runtime.torch_cuda import generators, queries
 from warplab.runtime.torch_cuda.functions import CudaMode, run_backward, seeing_the_device
+from warplab.runtime.torch_cuda.operators import native_call, tensors_in
 from warplab.runtime.torch_cuda.placement import (
     holds_cuda,
     is_on_cuda,
     mark,
     names_cuda,
+    say_once,
     state,
     storage_of,
 )
-from warplab.runtime.torch_cuda.operators import native_call, tensors_in
 
 
 def install(stack: ExitStack) -> None:
@@ -44,6 +45,7 @@ def install(stack: ExitStack) -> None:
     _wrap(stack, torch._C, "_from_dlpack", _from_dlpack)
     for scripted in (torch._C.ScriptFunction, torch._C.ScriptMethod):
         _replace(stack, scripted, {"__call__": _scripted(scripted.__call__)})
+    _wrap(stack, torch.autograd.profiler.profile, "__init__", _profiling_the_cpu)
     _wrap(stack, threading.Thread, "_bootstrap_inner", _in_thread)
 
     # First in the list that torch.save and torch.load go through.
@@ -121,6 +123,13 @@ def _scripted(run: Any) -> Any:
     return call
 
 
+def _profiling_the_cpu(init: Any, _: object, args: Any, kwargs: Any) -> None:
+    if kwargs.pop("use_cuda", False) or kwargs.get("use_device") == "cuda":
+        say_once("torch.profiler records only the CPU. For kernels, use warplab run --profile.")
+        kwargs |= {"use_device": None, "use_cpu": True}
+    init(*args, **kwargs)
+
+
 def _load(storage: Any, location: str) -> Any:
     if not names_cuda(location):
         return None
@@ -137,7 +146,7 @@ def _compile(compile_: Any, _: object, args: Any, kwargs: Any) -> Any:
         return refuse
     compiled = compile_(*args, **kwargs)
 
-    def checked(run: Any, _: object, inputs: Any, named: Any) -> Any:
-        return refuse() if any(map(is_on_cuda, tensors_in(inputs))) else run(*inputs, **named)
+    def checked(*inputs: Any) -> Any:
+        return refuse() if any(map(is_on_cuda, tensors_in(inputs))) else compiled(*inputs)
 
-    return wrapt.FunctionWrapper(compiled, checked)
+    return checked
