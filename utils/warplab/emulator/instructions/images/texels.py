@@ -60,8 +60,8 @@ def objects(
         found = run.memory.images.get(handle)
         if isinstance(found, kind) and (region := run.memory.find(found.image.address)):
             if found.image.is_array:
-                shape = found.image.sides[::-1]
-                shape = shape[next((a for a in (0, 1) if shape[a] > 1), 2) :]
+                sides = found.image.sides[::-1]
+                shape = sides[next((a for a in (0, 1) if sides[a] > 1), 2) :]
                 run.layout.labels[region.base] = ArrayLabel("texel", shape, found.image.texel_bytes)
             yield found, mask
             continue
@@ -92,8 +92,8 @@ def require_geometry(
 
 
 def address_of(image: Image, x_bytes: Lanes, others: Sequence[Lanes]) -> Lanes:
-    """`others` are y and z, or the first of them, or none."""
-    y, z = (*others, 0, 0)[:2]
+    """`others` are y and z."""
+    y, z = others
     return x_bytes + (z * image.sides[1] + y) * image.pitch + image.address
 
 
