@@ -24,6 +24,14 @@ _NOBODY = np.zeros((1, 1), bool)
 _NOT_PRIVATE = frozenset({*WAITS, *HAVE_HIDDEN_INPUTS})
 
 
+def _either(first: Mask, second: Mask) -> Mask:
+    return second if first is _NOBODY else first if second is _NOBODY else first | second
+
+
+def _both(first: Mask, second: Mask) -> Mask:
+    return first if first is _NOBODY or first is second else first & second
+
+
 def _is_use(instruction: Instruction) -> bool:
     return instruction.opcode in _NOT_PRIVATE or has_effects(instruction)
 
@@ -93,9 +101,7 @@ class _Lookahead:
         self.computable: dict[str, Step] = {}
 
     def holding(self, names: list[str] | frozenset[str]) -> Mask:
-        return reduce(
-            np.logical_or, (self.holders[n] for n in self.holders.keys() & names), _NOBODY
-        )
+        return reduce(_either, (self.holders[n] for n in self.holders.keys() & names), _NOBODY)
 
     def _is_known(self, name: str) -> bool:
         if name in self.written:
@@ -128,9 +134,11 @@ class _Lookahead:
                 if_true, if_false = self.sides(instruction.operands[3])
                 holds = first & if_true | second & if_false | test
             if _is_use(instruction):
-                self.used = self.used | holds & threads
+                self.used = _either(self.used, _both(holds, threads))
             else:
-                self.holders |= {name: self.holding([name]) | holds & threads for name in results}
+                self.holders |= {
+                    name: _either(self.holding([name]), _both(holds, threads)) for name in results
+                }
         is_simple = len(results) == 1 and results[0] in self.sole
         is_simple = is_simple and all(map(self._is_known, sources))
         if is_simple and (step := _pure_step(self.function, instruction)):
@@ -152,12 +160,12 @@ def users_of(frame: Frame, load: Instruction) -> Mask | None:
             ahead.follow(instruction, threads)
         ways = [threads] * len(block.successors)
         if block.guard:
-            ahead.used = ahead.used | ahead.holding([block.guard.name]) & threads
+            ahead.used = _either(ahead.used, _both(ahead.holding([block.guard.name]), threads))
             ways = [threads & side for side in ahead.sides(block.guard)]
         for following, goes in zip(block.successors, ways, strict=True):
-            holders = ahead.holding(following.live_in) & goes
+            holders = _both(ahead.holding(following.live_in), goes)
             if _ends_lookahead(block, following):
-                ahead.used = ahead.used | holders
-            elif (holders & ~ahead.used).any():
-                reaching[following] = reaching.get(following, _NOBODY) | goes
+                ahead.used = _either(ahead.used, holders)
+            elif holders is not _NOBODY:
+                reaching[following] = _either(reaching.get(following, _NOBODY), goes)
     return ahead.used

@@ -75,7 +75,10 @@ class EmulatedDevice:
                 f"an array of {size / 2**30:.1f} GiB does not fit: the {self.gpu.name} has"
                 f" {self.gpu.dram_gb} GiB, and {self.gpu.dram_gb - free / 2**30:.1f} are in use."
             )
-        return self.memory.allocate(size)
+        # With room at the end, so that a part that is lent is padded like the whole.
+        region = self.memory.allocate(size + 16)
+        region.size = size
+        return region
 
     def map(self, host: Bytes) -> Region:
         """Device memory that always holds the same as `host`, whichever is written."""

@@ -1,5 +1,7 @@
 """cupy.ndarray, in emulated memory."""
 
+import ctypes
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -12,7 +14,9 @@ from warplab.numba_bridge.device import one_call_at_a_time
 from warplab.runtime.backend import current
 from warplab.runtime.device.emulated import EmulatedDevice
 from warplab.runtime.device.staging import is_on_device
+from warplab.runtime.torch_cuda.placement import state
 
+_DLPACK_CPU, _DLPACK_CUDA = (1, 0), (2, 0)
 _OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
 _OTHER_OPERATORS = "neg pos abs invert lt le eq ne gt ge"
 
@@ -109,6 +113,33 @@ class ndarray:
     @property
     def data(self) -> MemoryPointer:
         return MemoryPointer(self._address, self._owner)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        """Without the emulated cuda device, PyTorch's CPU tensors stand for those on the GPU."""
+        return _DLPACK_CUDA if state.is_offered else _DLPACK_CPU
+
+    def __dlpack__(self, *, stream: Any = None, dl_device: Any = None, **options: Any) -> Any:
+        """The consumer shares this memory, unless it asks for a copy, or for the host's."""
+        to_host = dl_device is not None and tuple(dl_device) == _DLPACK_CPU
+        array = self.copy() if options.pop("copy", None) and not to_host else self
+        if to_host or not self.size:
+            values = self.get()
+        else:
+            low, high = np.lib.array_utils.byte_bounds(array._layout)
+            offset = array._layout.ctypes.data - low
+            with one_call_at_a_time:
+                memory = (ctypes.c_uint8 * (high - low)).from_buffer(
+                    device().lend(array._address - offset, high - low)
+                )
+            vars(memory)["owner"] = array
+            values = np.ndarray(self.shape, self.dtype, memory, offset, array.strides)
+        if self.dtype.name == "bfloat16" and (torch := sys.modules.get("torch")):
+            # NumPy cannot export this type.
+            values = torch.from_numpy(values.view(np.int16)).view(torch.bfloat16)
+        return values.__dlpack__(**options)
+
+    def toDlpack(self) -> Any:
+        return self.__dlpack__()
 
     def _fetch(self) -> tuple[int, np.ndarray, np.ndarray]:
         """The address and bytes of all that it spans, and the array within those bytes."""

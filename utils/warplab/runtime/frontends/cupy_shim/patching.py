@@ -12,6 +12,7 @@ from warplab.runtime.backend import current, whenever_emulating
 from warplab.runtime.device.emulated import EmulatedDevice
 from warplab.runtime.frontends.cupy_shim.arrays import refusal
 from warplab.runtime.frontends.cupy_shim.creation import CREATION, RANDOM
+from warplab.runtime.frontends.cupy_shim.dlpack import DLPACK
 from warplab.runtime.frontends.cupy_shim.launching import CUDA, KERNELS, RUNTIME
 
 _NEED_NO_GPU = {
@@ -42,7 +43,11 @@ def _replace_names(stack: ExitStack) -> None:
         return
     kernel_classes = {name: _kernel_class(name) for name in _KERNEL_CLASSES}
     for title, module, provided in (
-        ("cupy", cupy, CREATION | KERNELS | kernel_classes | {"is_available": lambda: True}),
+        (
+            "cupy",
+            cupy,
+            CREATION | DLPACK | KERNELS | kernel_classes | {"is_available": lambda: True},
+        ),
         ("cupy.random", cupy.random, RANDOM),
         ("cupy.cuda", cupy.cuda, CUDA),
         ("cupy.cuda.runtime", cupy.cuda.runtime, RUNTIME),
