@@ -44,6 +44,30 @@ sys.exit(7)
 """
 
 
+LOOPS = """
+#include <cooperative_groups.h>
+#include <cstdio>
+__global__ void pass_on(int* y) {
+    y[blockIdx.x] = blockIdx.x + 5;
+    cooperative_groups::this_grid().sync();
+    y[2 + blockIdx.x] = y[1 - blockIdx.x];
+}
+int main() {
+    int *y, host[4];
+    cudaMalloc(&y, 16);
+    void* arguments[] = {&y};
+    for (int turn = 0; turn < 3; turn++) {
+        cudaMemset(y, 0, 16);
+        cudaLaunchCooperativeKernel((void*)pass_on, 2, 1, arguments);
+    }
+    cudaMemcpy(host, y, 16, cudaMemcpyDeviceToHost);
+    printf("%d %d", host[2], host[3]);
+    void (*plain)(int*) = pass_on;
+    plain(y);
+}
+"""
+
+
 def run(option, file, text):
     file.write_text(text)
     command = [sys.executable, "-m", "warplab", "run", "--gpu", "T4", option, file]
@@ -54,6 +78,12 @@ def test_a_sampled_program_does_not_exit_with_0(tmp_path):
     result = run("--sample", tmp_path / "a.cu", CPP)
     assert (result.returncode, result.stdout) == (3, "2 3.4e+38"), result.stderr
     assert "spin: 3 launches" in result.stderr and result.stderr.count("ONLY SAMPLED") == 1
+
+
+def test_a_grid_barrier_can_be_repeated_and_a_kernel_cannot_be_called(tmp_path):
+    result = run("--profile", tmp_path / "a.cu", LOOPS)
+    assert (result.returncode, result.stdout) == (1, "6 5"), result.stderr
+    assert "with no <<< >>>" in result.stderr
 
 
 def test_a_profiled_script_keeps_its_results_and_status(tmp_path):

@@ -14,6 +14,7 @@ from pathlib import Path
 from warplab.compiler.programs.build_cache import Inputs, cached_folder
 from warplab.compiler.programs.building import compile_source
 from warplab.compiler.programs.nvcc import nvcc_path
+from warplab.errors import HostError
 from warplab.runtime.cudart.context import Context, api
 
 STAND_IN = Path(__file__).with_name("stand_in")
@@ -25,6 +26,13 @@ def refuse(context: Context, name: int) -> None:
     text = ctypes.string_at(name).decode()
     is_driver = re.match("cu[A-Z]", text)
     raise context.refusal(text + ", or any other part of the driver API" * bool(is_driver))
+
+
+@api("warplabNoConfiguration")
+def refuse_plain_call(context: Context) -> None:
+    """The compiler cannot notice this mistake when the call goes through a pointer."""
+    problem = context.thread.line.under("a kernel is called like a function, with no <<< >>>")
+    raise HostError(f"{problem}\nOn a GPU, nothing is launched. Give it a grid and a block.")
 
 
 def _names(files: Sequence[Path], option: str) -> set[str]:

@@ -207,7 +207,8 @@ class Records:
                 if footprint.spanned_bytes > MAX_BYTES:
                     self._too_wide.add(call.kernel)
                     return None
-                uses = footprint.extents()
+                # A grid's barrier is in no allocation: each launch has a new one.
+                uses = [use for use in footprint.extents() if memory.find(use[1].low)]
                 outputs = [_Contents.of(extent, memory) for kind, extent in uses if kind != "load"]
         finally:
             memory.footprint = outer

@@ -21,6 +21,7 @@ from warplab.runtime.cudart.context import Context, host_bytes
 from warplab.runtime.cudart.memory import require_host_buffer
 from warplab.runtime.cudart.streams import stream_of
 from warplab.runtime.device.call_site import calling_line
+from warplab.runtime.sanitizer.journal import carry_on_after
 
 Array = NDArray[Any]
 COLUMN_MAJOR = (
@@ -143,14 +144,16 @@ class Call:
         if not operand.size:
             return np.zeros(operand.shape, operand.dtype)
         region, (low, high) = self._region(operand, "reads"), operand.reach
+        values = operand.within(region.data[0, low - region.base : high - region.base])
         if (unset := self._memory.unset(low, high - low)) is not None:
             flags = operand.within(unset, as_bytes=True).any(axis=-1)
             if flags.any():
                 index = ", ".join(map(str, np.unravel_index(flags.argmax(), flags.shape)[-2:]))
                 problem = f"{self.name} reads {operand.name}[{index}], which nothing has written"
-                raise fault(UninitializedError, problem, advice)
+                carry_on_after(fault(UninitializedError, problem, advice))
+                values = np.where(flags, operand.dtype.type(0), values)
         self._uses.append(("load", operand.extent()))
-        return operand.within(region.data[0, low - region.base : high - region.base])
+        return values
 
     def require_apart(self, result: Operand, *inputs: Operand) -> None:
         for operand in inputs:

@@ -30,6 +30,7 @@ unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared, cudaS
     return forward(__func__);
 }
 cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, size_t* shared, void* stream) {
+    if (configurations.empty()) return forward("warplabNoConfiguration");
     Configuration last = configurations.back();
     configurations.pop_back();
     *grid = last.grid, *block = last.block, *shared = last.shared;
