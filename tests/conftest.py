@@ -29,6 +29,7 @@ SLOW = (
     "notebooks/",
     "numba_bridge/test_compiling.py::test_a_notebook",
     "runtime/cudart/",
+    "runtime/extensions/",
     "runtime/frontends/test_triton.py::test_either_may_be_imported_first",
     "runtime/frontends/test_triton_faults.py::test_the_interpreter_set_before",
     "runtime/frontends/test_unmodified",

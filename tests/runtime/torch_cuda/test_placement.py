@@ -186,5 +186,5 @@ def test_native_code_sees_the_cpu_and_makes_tensors_on_the_device():
     x = torch.ones(2, device="cuda")
     with native_call():
         assert x.is_cpu
-        made = [torch.empty_like(x), torch.zeros(2)]
-    assert all(each.is_cuda for each in made)
+        made = [torch.empty_like(x), torch.zeros(2, device="cpu:0"), torch.zeros(2)]
+    assert [each.is_cuda for each in made] == [True, True, False]

@@ -15,9 +15,10 @@ from warplab.compiler.kernel import Build
 from warplab.compiler.programs import diagnostics
 from warplab.compiler.programs.build_cache import Inputs, cached_folder
 from warplab.compiler.programs.nvcc import NvccFailure, nvcc_path, run_nvcc, surroundings
+from warplab.ptx.source import Place
 
 _KEPT_SUFFIXES = (".ptx", ".cubin", ".fatbin")
-_OWN_HEADERS = str(Path(__file__).with_name("include"))
+CUDA_HEADERS = str(Path(__file__).with_name("include"))
 _INCLUDE_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH")
 
 
@@ -28,6 +29,10 @@ class ObjectFile:
     folder: Path
     is_one_of_several: bool = False
     """Then a message names the file, and not only the line."""
+    places: tuple[Place, ...] = ()
+    """For a single file that was typed as Python strings, where each of its lines is."""
+    for_nvrtc: tuple[str, ...] = ()
+    """A source, and then options, from which NVRTC can build the same kernels for the grader."""
 
     @property
     def path(self) -> Path:
@@ -63,7 +68,7 @@ def compile_source(source: Path, architecture: str, flags: Sequence[str] = ()) -
     virtual, _, real = architecture.partition(",")
     target = [f"-gencode=arch=compute_{virtual},code=sm_{real or virtual}"] * bool(architecture)
     options = [*target, "-g", "-lineinfo", "-Xcompiler=-fPIC", *flags]
-    options.append(f"-Xcompiler=-idirafter{_OWN_HEADERS}")
+    options.append(f"-Xcompiler=-idirafter{CUDA_HEADERS}")
     source = source.absolute()
 
     def produce(folder: Path) -> Inputs:
@@ -73,7 +78,7 @@ def compile_source(source: Path, architecture: str, flags: Sequence[str] = ()) -
             log = run_nvcc([*options, "--resource-usage", *outputs, "-c", source])
         except NvccFailure as failure:
             raise diagnostics.compile_error(str(failure), installed_folders()) from None
-        inputs = _headers_read(source, (kept / "d").read_bytes(), flags)
+        inputs = headers_read(source, (kept / "d").read_bytes(), flags)
         (folder / "own.json").write_text(json.dumps(inputs.own), "utf-8")
         _keep_device_code(kept, log)
         return inputs
@@ -136,7 +141,7 @@ def installed_folders() -> tuple[str, ...]:
     """No file in them is the learner's."""
     homes = (nvcc_path().parents[1], sys.prefix, "/usr", "/usr/local")
     parts = ("include", "lib", "targets", "nvvm", f"{os.uname().machine}-conda-linux-gnu")
-    folders = [sysconfig.get_path("purelib"), sysconfig.get_path("include"), _OWN_HEADERS]
+    folders = [sysconfig.get_path("purelib"), sysconfig.get_path("include"), CUDA_HEADERS]
     folders += [os.path.join(home, part) for home in homes for part in parts]
     return tuple(os.path.realpath(folder) + os.sep for folder in folders)
 
@@ -163,7 +168,7 @@ def _keep_device_code(kept: Path, log: str) -> None:
     shutil.rmtree(kept)
 
 
-def _headers_read(source: Path, rule: bytes, flags: Sequence[str]) -> Inputs:
+def headers_read(source: Path, rule: bytes, flags: Sequence[str]) -> Inputs:
     """`rule` is for make: the target, a colon, and the files, with a backslash before a space."""
     words = re.findall(r"(?:\\[ #]|\S)+", os.fsdecode(rule).replace("\\\n", " ").partition(": ")[2])
     files = [str(source), *(str(Path(re.sub(r"\\([ #])", r"\1", w)).absolute()) for w in words)]

@@ -16,7 +16,8 @@ from warplab.ptx.source import Source
 def own_source(unit: ObjectFile) -> Source:
     """Only the lines, so it also serves a source with no device code."""
     files = {str(file): file.read_text("utf-8", "replace").split("\n") for file in unit.own_files}
-    return Source(files, names_files=unit.is_one_of_several or len(files) > 1)
+    places = unit.places if len(files) == 1 else ()
+    return Source(files, places=places, names_files=unit.is_one_of_several or len(files) > 1)
 
 
 @cache
@@ -36,5 +37,7 @@ def source_of(unit: ObjectFile) -> Source:
 @cache
 def kernel_of(unit: ObjectFile, entry: str) -> CompiledKernel:
     declaration = subprocess.check_output(["c++filt", "--no-params", entry], text=True)
-    name = re.sub(r"^void |\(anonymous namespace\)::", "", declaration.strip())
-    return CompiledKernel(name, entry, unit.build, source_of(unit), "CUDA C++")
+    name = re.sub(r"^void |\(anonymous namespace\)::|warplab_anonymous::", "", declaration.strip())
+    code, *options = unit.for_nvrtc or ["#error only nvcc can build this kernel"]
+    origin = {"code": code, "options": options}
+    return CompiledKernel(name, entry, unit.build, source_of(unit), "CUDA C++", origin=origin)

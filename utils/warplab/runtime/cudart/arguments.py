@@ -38,7 +38,7 @@ def _itemsize(pointer: str) -> int:
 
 
 @cache
-def _parameters(kernel: CompiledKernel) -> list[tuple[str, int]]:
+def parameters(kernel: CompiledKernel) -> list[tuple[str, int]]:
     """Each one's name, and the size of its elements."""
     function, source = parse(kernel.build.ptx).functions[kernel.entry], kernel.source
     count, name = len(function.parameters), kernel.name.partition("<")[0].rpartition("::")[2]
@@ -64,7 +64,7 @@ def _parameters(kernel: CompiledKernel) -> list[tuple[str, int]]:
 
 def _pointers(kernel: CompiledKernel, arguments: Sequence[bytes]) -> list[tuple[int, str, int]]:
     """The arguments that could be pointers: each one's value, name and size of element."""
-    pairs = zip(arguments, _parameters(kernel), strict=True)
+    pairs = zip(arguments, parameters(kernel), strict=True)
     return [(int.from_bytes(value, "little"), *each) for value, each in pairs if len(value) == 8]
 
 

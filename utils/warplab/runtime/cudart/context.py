@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 
 from cuda.bindings.runtime import cudaError_t
 
+from warplab.compiler.kernel import CompiledKernel
 from warplab.compiler.programs.building import ObjectFile
 from warplab.errors import HostError, KernelError, UnsupportedError
 from warplab.runtime.backend import current
@@ -23,11 +24,13 @@ from warplab.runtime.cudart.allocations import Allocations, host_bytes
 from warplab.runtime.cudart.host_access import Guards
 from warplab.runtime.cudart.host_lines import HostLine
 from warplab.runtime.device.emulated import EmulatedDevice
+from warplab.runtime.device.staging import Staging
 
 __all__ = ["FUNCTIONS", "Context", "CudaError", "api", "host_bytes", "invalid_value", "store"]
 
 Function = TypeVar("Function", bound=Callable[..., int | None])
 Held = TypeVar("Held")
+StagePointers = Callable[[Staging, CompiledKernel, Sequence[bytes]], list[bytes]]
 FUNCTIONS: dict[str, Callable[..., int | None]] = {}
 # Clear of the default streams' handles, and of the numbers of streams that Python code makes.
 _handles = itertools.count(1 << 24, 16)
@@ -81,6 +84,8 @@ class Context:
     """After a kernel's assert has failed, calls give this."""
     unchecked: dict[CudaError, tuple[HostThread | None, KernelError]] = field(default_factory=dict)
     """Errors of launches that the program has not asked for yet, each with its report."""
+    stage_pointers: StagePointers | None = None
+    """For a PyTorch extension, whose kernels are given pointers into tensors on the host."""
     _said: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:

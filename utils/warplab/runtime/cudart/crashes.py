@@ -9,7 +9,7 @@ from warplab.runtime.cudart.context import Context
 from warplab.runtime.cudart.host_lines import HostLine
 
 _VERBS = ("uses", "reads", "writes")
-_CAUSES = {
+CAUSES = {
     signal.SIGSEGV: "it used memory that it does not have",
     signal.SIGBUS: "it used memory that it does not have",
     signal.SIGFPE: "it divided an integer by zero, or the division overflowed",
@@ -32,7 +32,7 @@ def explain_signal(context: Context, number: int, address: int, *words: int) -> 
     """None if the access can be tried again, because another thread has waited in the meantime."""
     access, counter, stack, registers, count = words
     line, verb = HostLine(context.libraries, counter), _VERBS[access]
-    cause = _CAUSES[signal.Signals(number)]
+    cause = CAUSES[signal.Signals(number)]
     if number == signal.SIGSEGV:
         if guarded := context.guards.at(address):
             guard, operation = guarded

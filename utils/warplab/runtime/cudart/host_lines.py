@@ -23,11 +23,18 @@ class _Symbol(ctypes.Structure):
 class HostLine:
     """Cheap to make. As a string it is the quoted line, or empty if there is none to be found."""
 
-    def __init__(self, libraries: dict[str, Sequence[ObjectFile]], crashed_at: int = 0) -> None:
-        frames = (ctypes.c_int64 * _MAX_FRAMES)()
-        count = libc.backtrace(frames, _MAX_FRAMES)
+    def __init__(
+        self,
+        libraries: dict[str, Sequence[ObjectFile]],
+        crashed_at: int = 0,
+        stack: Sequence[int] = (),
+    ) -> None:
+        """`stack` is a backtrace that was taken earlier."""
+        if not stack:
+            frames = (ctypes.c_int64 * _MAX_FRAMES)()
+            stack = frames[: libc.backtrace(frames, _MAX_FRAMES)]
         # A return address belongs to the line after the call.
-        self._addresses = [address - (address != crashed_at) for address in frames[:count]]
+        self._addresses = [address - (address != crashed_at) for address in stack]
         self._libraries = libraries
 
     def __str__(self) -> str:

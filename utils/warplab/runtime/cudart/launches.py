@@ -21,7 +21,14 @@ from warplab.ptx.program import Function
 from warplab.ptx.source import ArrayLabel
 from warplab.runtime.backend import submit
 from warplab.runtime.cudart.arguments import explain_stray, labels, on_device
-from warplab.runtime.cudart.context import Context, CudaError, api, invalid_value, store
+from warplab.runtime.cudart.context import (
+    Context,
+    CudaError,
+    StagePointers,
+    api,
+    invalid_value,
+    store,
+)
 from warplab.runtime.cudart.streams import stream_of
 from warplab.runtime.device.call_site import cpp_caller
 from warplab.runtime.device.kernel_call import geometry
@@ -156,6 +163,7 @@ class HostLaunch:
     stream: int
     max_dynamic_shared: int | None = None
     arrays: Mapping[int, ArrayLabel] = field(default_factory=dict)
+    stage_pointers: StagePointers | None = None
 
     @property
     def name(self) -> str:
@@ -167,6 +175,8 @@ class HostLaunch:
     def pack(self, kernel: CompiledKernel, stage: Stage) -> list[bytes]:
         assert isinstance(stage, Staging)
         stage.arrays.update(self.arrays)
+        if self.stage_pointers:
+            return self.stage_pointers(stage, kernel, self.arguments)
         return self.arguments
 
     def run_on_gpu(self, grid: Sequence[int], block: Sequence[int]) -> None:
@@ -203,7 +213,9 @@ def prepare_launch(context: Context, stub: int, *words: int) -> HostLaunch:
     addresses = (ctypes.c_int64 * len(sizes)).from_address(pointers)
     arguments = on_device(context, list(map(ctypes.string_at, addresses, sizes)))
     arrays = labels(context, kernel, arguments)
-    return HostLaunch(kernel, grid, block, arguments, shared, stream, most_shared, arrays)
+    return HostLaunch(
+        kernel, grid, block, arguments, shared, stream, most_shared, arrays, context.stage_pointers
+    )
 
 
 @cache

@@ -6,7 +6,7 @@ mark, and turns `device="cuda"` into the CPU. During a call on the device, a Tor
 the results, and refuses operands that are on the CPU.
 
 - `placement.is_on_cuda(tensor)` says whether a tensor is on the device; `put_on_cuda` marks it.
-- `operators.native_call()` surrounds C++ code whose new tensors are to be on the device.
+- `operators.native_call()` surrounds an extension's C++, whose new tensors may be on the device.
 - `streams.current_number()` is the number of the stream that launches go to.
 - `offering.offer_cuda(stack)` provides the device until the stack closes.
 

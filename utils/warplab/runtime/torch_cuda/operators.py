@@ -58,8 +58,8 @@ def outside_calls() -> Iterator[None]:
 
 @contextmanager
 def native_call() -> Iterator[None]:
-    """Inside, PyTorch sees plain CPU tensors, and the tensors that it makes are on the device."""
-    with torch._C.DisableTorchFunction(), DeviceCall([]).running():
+    """Inside, PyTorch sees plain CPU tensors, and `cpu:0` stands for the device."""
+    with torch._C.DisableTorchFunction(), _NativeCall([]).running():
         yield
 
 
@@ -175,6 +175,18 @@ def _operands(func: Any, args: Any, kwargs: Any) -> Iterator[tuple[str, Any, boo
     for at, parameter in enumerate(func._schema.arguments):
         value = args[at] if at < len(args) else kwargs.get(parameter.name)
         yield parameter.name, value, bool(parameter.alias_info and parameter.alias_info.is_write)
+
+
+class _NativeCall(DeviceCall):
+    """An extension's C++, which compiler/extensions/headers.py makes ask for cuda as `cpu:0`."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self._names_cuda = getattr((kwargs or {}).get("device"), "index", None) == 0
+        return super().__torch_dispatch__(func, types, args, kwargs)
+
+    def _runs_on_cuda(self, storages: list[Any]) -> bool:
+        self._on_host.clear()
+        return self._names_cuda or any(map(holds_cuda, storages))
 
 
 def mixed_devices(which: str) -> RuntimeError:
