@@ -91,15 +91,11 @@ def _build(
     flags = (*with_standard(options), *CUPY_OPTIONS, *(f"-I{d}" for d in cupy_include_folders()))
     headers: dict[str, str] = {}
     while True:
-        given = (
-            code,
-            architecture,
-            flags,
-            *((headers, expressions) if headers or expressions else ()),
-        )
+        given = code, architecture, flags, headers, expressions
         build = partial(nvidia.build_cpp, *given)
+        key = "C++", code, architecture, flags, *filter(None, (headers, expressions))
         try:
-            return build() if own_headers(code, options) else cached_build(("C++", *given), build)
+            return build() if own_headers(code, options) else cached_build(key, build)
         except nvidia.CompilerFailure as failure:
             log = str(failure)
         wanted = standard_headers.wanted_by(log)

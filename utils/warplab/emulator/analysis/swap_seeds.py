@@ -25,7 +25,7 @@ def _swapped_addresses(function: Function) -> list[list[str]]:
     return [_terms(function, swap.addresses[0]) for swap in function.body if _is_swap(swap)]
 
 
-def _terms(function: Function, operand: Operand, depth: int = _DEPTH) -> list[str]:
+def _terms(function: Function, operand: Operand | None, depth: int = _DEPTH) -> list[str]:
     """What is added up to give an address, so that two ways to compute it compare equal."""
     if isinstance(operand, Address):
         terms = _terms(function, operand.base, depth)

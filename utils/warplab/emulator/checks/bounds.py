@@ -70,6 +70,7 @@ def locate(
 
     generic, parts = address + displacement, []
     skipped = np.zeros((1, 1), bool)
+    strays: _Strays | None
     for window, inside in by_value(window_of(generic), mask):
         region = batch.find(window)
         while inside.any():

@@ -128,9 +128,8 @@ class ndarray:
             low, high = np.lib.array_utils.byte_bounds(array._layout)
             offset = array._layout.ctypes.data - low
             with one_call_at_a_time:
-                memory = (ctypes.c_uint8 * (high - low)).from_buffer(
-                    device().lend(array._address - offset, high - low)
-                )
+                lent: Any = device().lend(array._address - offset, high - low)
+            memory: Any = (ctypes.c_uint8 * lent.size).from_buffer(lent)
             vars(memory)["owner"] = array
             values = np.ndarray(self.shape, self.dtype, memory, offset, array.strides)
         if self.dtype.name == "bfloat16" and (torch := sys.modules.get("torch")):
