@@ -3,8 +3,13 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
+
+import warplab as wl
+from support.kernels.whole_program import SOURCE, SQUARES
+from warplab.runtime.cells.program import Program
 
 pytestmark = pytest.mark.slow
 
@@ -70,6 +75,13 @@ def test_a_cpp_program_with_an_accepted_race(run, argument, counts):
     assert (ran.returncode, ran.stdout) == (len(counts), "63\n")
     assert [fault["count"] for fault in report["faults"]] == counts
     assert [(r["count"], r["accepted_by"]) for r in report["accepted_races"]] == [(5, ["a.cu:3"])]
+
+
+def test_the_check_of_a_program_accepts_no_race():
+    racing = SOURCE.replace("x[i] *= x[i];", "x[i] *= x[i] + (x[0] < 0);  // warplab: accept race")
+    exercise = replace(SQUARES, must_report=(), needs_kernels=False)
+    with wl.keep_going():
+        assert "RaceError" in str(exercise.judge(Program({"cell.cu": racing})))
 
 
 def test_pytest(run):

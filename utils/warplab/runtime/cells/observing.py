@@ -23,6 +23,7 @@ from cuda.bindings.runtime import cudaError_t
 
 from warplab.compiler.programs import command_line, nvcc
 from warplab.compiler.programs.program import compile_for_emulator
+from warplab.definitions.judging import SANITIZER_VARIABLE, STRICT
 from warplab.errors import CompileError, KernelError
 from warplab.hardware import find_gpu
 from warplab.machine import MachineError
@@ -120,7 +121,7 @@ def observe(orders: Orders) -> list[Run]:
         name: value
         for name, value in os.environ.items()
         if name in _KEPT_VARIABLES or not name.startswith("WARPLAB_")
-    }
+    } | {SANITIZER_VARIABLE: STRICT}
     with tempfile.TemporaryDirectory(prefix="warplab-") as folder:
         orders.write(Path(folder))
         with subprocess.Popen(

@@ -118,6 +118,7 @@ class EmulatedDevice:
             self.memory.write(address, self.memory.read(address, size))
         region = self.memory.regions[window_of(address)]
         host = {**_mapped, **self.tensors.exposed()}.get(region, region.data[0])
+        region.version = None
         lend(region, host)
         return host[address - region.base :][:size]
 
