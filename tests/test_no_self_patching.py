@@ -13,6 +13,7 @@ ADAPTERS = {
     "numba_bridge/driver.py",
     "runtime/frontends/cupy_shim/patching.py",
     "runtime/torch_cuda/patching.py",
+    "triton_bridge/driver.py",
 }
 
 
