@@ -14,6 +14,7 @@ import pip
 import pytest
 from packaging.requirements import Requirement
 
+import warplab_setup
 from support.colab_stand_in import pretend_to_be_colab
 from warplab.colab import first_cell, installing
 from warplab.colab.installing import untested_versions, what_is_missing
@@ -95,10 +96,12 @@ def test_it_stops_at_a_failure_installs_without_a_restart_and_then_does_nothing(
         wheel("helper", 2, ["loaded>=2"]),
         wheel("torch", 1),
         wheel("triton", 1, files=hook),
+        *(wheel(*pin.replace("-", "_").split("==")) for pin in warplab_setup.NVCC_WHEELS),
     ]:
         (index / name).write_bytes(data)
     files = {
         "warplab/__init__.py": "",
+        "warplab_setup.py": Path(warplab_setup.__file__).read_text(),
         "warplab/colab/installing.py": Path(installing.__file__).read_text(),
     }
     monkeypatch.setattr(
@@ -108,12 +111,14 @@ def test_it_stops_at_a_failure_installs_without_a_restart_and_then_does_nothing(
     large = [f'{name}; extra == "lab"' for name in ("torch", "triton")]
     name, data = wheel("warplab", 1, ["helper", "loaded", *large], files)
     (tmp_path / name).write_bytes(data)
-    working = first_cell.first_cell(first_cell.fetched((tmp_path / name).as_uri()), ["triton"]).text
+    package = first_cell.fetched((tmp_path / name).as_uri())
+    working = first_cell.first_cell(package, ["nvcc", "triton"]).text
 
     run = subprocess.run(
         [tmp_path / "machine/bin/python", "-c", KERNEL],
         input=json.dumps([failing, working, failing]),
-        env={"PIP_CONFIG_FILE": os.devnull, "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(index)},
+        env={"PIP_CONFIG_FILE": os.devnull, "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(index)}
+        | {"PATH": str(index)},
         cwd=tmp_path,
         capture_output=True,
         text=True,
@@ -121,7 +126,8 @@ def test_it_stops_at_a_failure_installs_without_a_restart_and_then_does_nothing(
     assert run.returncode == 0, run.stderr
     failed, installed, again, imported = run.stdout.split("\f")
     assert "cannot run yet" in failed and "conflict" in failed and failed.endswith("False")
-    assert "Adding helper, triton.\nwarplab is ready" in installed
+    assert "Adding helper, triton.\nAdding nvcc.\nwarplab is ready" in installed
+    assert (tmp_path / "machine/share/warplab/nvcc/nvidia_cuda_nvcc.py").exists()
     assert again == "present: True"
     assert imported == "1 True None None\n"
 

@@ -105,7 +105,9 @@ def warnings(log: str, installed: Folders) -> list[str]:
             line = quote(said["file"], int(said["line"] or said["gnu_line"]))
             advice = (text for words, text in WORTH_A_WARNING.items() if words in said["problem"])
             found.append(f"warning: {said['problem']}\n{line}\n{next(advice, '')}".rstrip())
-    found += [f"warning: {said}" for said in re.findall(r"^ptxas warning\s*: (.*)", log, re.M)]
+    # -G conflicts with -lineinfo, which warplab itself adds.
+    of_ptxas = re.findall(r"^ptxas warning\s*: (?!.*generate-line-info)(.*)", log, re.M)
+    found += [f"warning: {said}" for said in of_ptxas]
     return list(dict.fromkeys(found))
 
 
