@@ -147,3 +147,13 @@ def test_the_profiler_records_only_the_cpu(capsys):
         torch.ones(2, device="cuda").exp()
     assert "Self CUDA" not in profile.key_averages().table()
     assert "records only the CPU" in capsys.readouterr().err and not profile.profiler.use_device
+
+
+def test_a_float16_layer_norm_sums_its_gradients_in_float32():
+    torch.manual_seed(0)
+    x, gradient = torch.randn(2, 1024, 8, device="cuda").half()
+    narrow, wide = nn.LayerNorm(8).cuda().half(), nn.LayerNorm(8).cuda().double()
+    narrow(x).backward(gradient)
+    wide(x.double()).backward(gradient.double())
+    for ours, exact in zip(narrow.parameters(), wide.parameters(), strict=True):
+        torch.testing.assert_close(ours.grad, exact.grad.half())

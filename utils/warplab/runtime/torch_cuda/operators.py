@@ -26,6 +26,13 @@ _TAKES_HOST_TENSORS = re.compile(
     r"|tensor_split|_?ctc_loss|_(pack|pad)_\w+_sequence|lstm|gru|rnn_(tanh|relu)"
 )
 _IGNORES_VALUES = re.compile(r"\w+_like|new_\w+")
+_NARROW = (torch.float16, torch.bfloat16)
+_SUMS_IN_FLOAT32 = {
+    "native_layer_norm": 1,
+    "native_layer_norm_backward": 3,
+    "convolution_backward": 3,
+}
+"""On a GPU, where the CPU rounds as it goes. With how many of the results have the input's type."""
 _INDEXING = re.compile(r"_?index(_put(_impl)?_?)?")
 
 
@@ -120,6 +127,8 @@ class DeviceCall(TorchDispatchMode):
         if torch.Tag.nondeterministic_seeded in func.tags:
             with generators.drawing_on_cuda():
                 result = func(*args, **kwargs)
+        elif name in _SUMS_IN_FLOAT32 and args[0].dtype in _NARROW and not kwargs:
+            result = _in_float32(func, args, _SUMS_IN_FLOAT32[name])
         else:
             result = func(*args, **kwargs)
         outputs = [storage_of(each) for each in tensors_in(result)]
@@ -168,6 +177,12 @@ class FollowingOperands(DeviceCall):
             self._was_on_cuda = any(map(holds_cuda, storages))
         self._on_host.clear()
         return self._was_on_cuda
+
+
+def _in_float32(func: Any, args: Any, narrow_results: int) -> tuple[Any, ...]:
+    results = func(*(x.float() if getattr(x, "dtype", None) in _NARROW else x for x in args))
+    narrow = (x if x is None else x.to(args[0].dtype) for x in results[:narrow_results])
+    return *narrow, *results[narrow_results:]
 
 
 def _operands(func: Any, args: Any, kwargs: Any) -> Iterator[tuple[str, Any, bool]]:
