@@ -1,7 +1,7 @@
 // Right uses of the runtime API. A failed EXPECT exits with 9.
 #include <cuda_occupancy.h>
 #include <cuda_profiler_api.h>
-#include <algorithm>
+#include <atomic>
 #include <condition_variable>
 #include <cstdio>
 #include <cstring>
@@ -206,6 +206,18 @@ void callbacks_and_threads() {
     std::thread one(work, 1), two(work, 2);
     one.join(), two.join();
     EXPECT(cudaGetLastError() == cudaErrorInvalidDevice);
+
+    // A launch must not undo what another thread writes beside its data.
+    int *shared, count = 0;
+    std::atomic<bool> is_over(false);
+    OK(cudaMallocManaged(&shared, 256));
+    OK(cudaMemset(shared, 0, 256));
+    std::thread counter([&] { for (; !is_over; count++) __sync_fetch_and_add(shared + 63, 1); });
+    add<<<1, 32>>>(shared, 1);
+    OK(cudaDeviceSynchronize());
+    is_over = true;
+    counter.join();
+    EXPECT(shared[0] == 1 && shared[63] == count);
 }
 
 void statuses() {
