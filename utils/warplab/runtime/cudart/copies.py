@@ -84,19 +84,28 @@ def _side(context: Context, verb: str, box: Box, address: int, pitch: int, plane
     return _Side(kind, rows, box.width)
 
 
-def _require_direction(context: Context, target: _Side, source: _Side, direction: int) -> None:
+def _kind_at(context: Context, address: int) -> str:
+    if allocation := context.allocations.near(address):
+        return allocation.kind
+    return DEVICE if context.device.memory.find(address) else PAGEABLE
+
+
+def _require_direction(context: Context, to: int, from_: int, direction: int) -> None:
+    target, source = _kind_at(context, to), _kind_at(context, from_)
     if not 0 <= direction <= _DEFAULT:
         status = cudaError_t.cudaErrorInvalidMemcpyDirection
         raise CudaError(status, f"{direction} is not a cudaMemcpyKind")
     sides = (("source", source, direction >> 1), ("destination", target, direction & 1))
-    for name, side, on_device in sides if direction != _DEFAULT else ():
-        if side.kind == (PAGEABLE if on_device else DEVICE):
-            actual = 2 * (source.kind in (DEVICE, MANAGED)) + (target.kind in (DEVICE, MANAGED))
+    for name, side, on_device in sides if direction != _DEFAULT and to and from_ else ():
+        if side == (PAGEABLE if on_device else DEVICE):
+            actual = 2 * (source in (DEVICE, MANAGED)) + (target in (DEVICE, MANAGED))
             raise context.mistake(
                 f"is told cudaMemcpy{_DIRECTIONS[direction]}, but its {name} is in"
                 f" {'host' if on_device else 'device'} memory",
                 "\nThe destination comes first, then the source. In this order, the pointers need"
-                f" cudaMemcpy{_DIRECTIONS[actual]}.",
+                f" cudaMemcpy{_DIRECTIONS[actual]}."
+                if actual
+                else "\nIs the pointer one from cudaMalloc, and without an & before it?",
             )
 
 
@@ -112,8 +121,8 @@ def copy_box(
     device, stream = context.device, stream_of(context, stream)
     if 0 in box:
         return
+    _require_direction(context, to[0], from_[0], direction)
     target, source = _side(context, "writes", box, *to), _side(context, "reads", box, *from_)
-    _require_direction(context, target, source, direction)
     is_up, is_down = (side.kind in (DEVICE, MANAGED) for side in (target, source))
     sides = (("load", source), ("store", target))
     uses = [(kind, side.extent) for kind, side in sides if side.kind != PAGEABLE]
