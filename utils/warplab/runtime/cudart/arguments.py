@@ -48,7 +48,7 @@ def parameters(kernel: CompiledKernel) -> list[tuple[str, int]]:
     if first := next(lines, None):
         file = source.files[first.file]
         start = "\n".join(file[: first.number]).rfind("__global__")
-        text = "\n".join(file)[max(start, 0) :]
+        text = "\n".join(file)[max(start, 0) :].partition("{")[0]
     declared = cpp_source.parameters(text, name, count)
     signature = subprocess.check_output(["c++filt", kernel.entry], text=True).strip()
     while (flat := re.sub(r"<[^<>]*>", "_", signature)) != signature:

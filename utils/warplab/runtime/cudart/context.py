@@ -7,6 +7,7 @@ such as a copy past the end of an allocation, is a HostError, and stops the run.
 
 import ctypes
 import itertools
+import os
 import sys
 import threading
 from collections import defaultdict
@@ -23,6 +24,7 @@ from warplab.runtime.backend import current
 from warplab.runtime.cudart.allocations import Allocations, host_bytes
 from warplab.runtime.cudart.host_access import Guards
 from warplab.runtime.cudart.host_lines import HostLine
+from warplab.runtime.cudart.kernel_output import KernelOutput
 from warplab.runtime.device.emulated import EmulatedDevice
 from warplab.runtime.device.staging import Staging
 
@@ -46,6 +48,11 @@ class CudaError(Exception):
 
 def invalid_value(cause: str) -> CudaError:
     return CudaError(cudaError_t.cudaErrorInvalidValue, cause)
+
+
+def _native_threads() -> int:
+    """Those that Python did not start."""
+    return len(os.listdir("/proc/self/task")) - threading.active_count()
 
 
 @dataclass
@@ -79,6 +86,7 @@ class Context:
     settings: dict[object, Any] = field(default_factory=dict)
     """Limits, flags and attributes that the program has set."""
     threads: dict[int, HostThread] = field(default_factory=lambda: defaultdict(HostThread))
+    output: KernelOutput = field(default_factory=KernelOutput)
     callbacks: list[threading.Thread] = field(default_factory=list)
     sticky_error: CudaError | None = None
     """After a kernel's assert has failed, calls give this."""
@@ -90,6 +98,11 @@ class Context:
 
     def __post_init__(self) -> None:
         self.guards = Guards(self.allocations)
+        self._native_at_start = _native_threads()
+
+    @property
+    def has_other_threads(self) -> bool:
+        return len(self.threads) > 1 or _native_threads() > self._native_at_start
 
     @property
     def device(self) -> EmulatedDevice:

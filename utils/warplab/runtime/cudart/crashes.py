@@ -20,7 +20,7 @@ CAUSES = {
 _NULL_BYTES, _STACK_BYTES = 1 << 20, 1 << 16
 
 
-class Crash(HostError):
+class CrashError(HostError):
     """The program got a signal. `exit_status` is what a shell would give."""
 
     def __init__(self, message: str, number: int) -> None:
@@ -56,7 +56,9 @@ def explain_signal(context: Context, number: int, address: int, *words: int) -> 
                 if own.address <= suspect < own.end:
                     return None
                 problem = f"the host {verb} byte {suspect - own.address:,} of {own.kind} memory"
-                return HostError(line.under(f"{problem} that has {own.size:,}") + own.history)
+                advice = "\nCUDA's own functions must free it, and not free or delete."
+                more = own.history + advice * (-16 <= suspect - own.address < 0)
+                return HostError(line.under(f"{problem} that has {own.size:,}") + more)
             if own or context.device.memory.find(suspect):
                 return HostError(
                     line.under(f"the host {verb} device memory")
@@ -69,4 +71,4 @@ def explain_signal(context: Context, number: int, address: int, *words: int) -> 
         elif abs(address - stack) < _STACK_BYTES:
             cause = "its stack is full. Is a local array very large, or does a recursion never end?"
     problem = f"the program crashed with {signal.Signals(number).name}, because {cause}"
-    return Crash(line.under(problem), number)
+    return CrashError(line.under(problem), number)

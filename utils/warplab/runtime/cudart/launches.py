@@ -2,8 +2,10 @@
 
 import ctypes
 import math
+import os
 from bisect import bisect
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cache, partial
 
@@ -234,8 +236,15 @@ def run_launch(context: Context, launch: HostLaunch) -> None:
     device.memory.explain_stray = partial(explain_stray, context, launch.kernel, launch.arguments)
     if _talks_to_host(launch.kernel):
         device.stream_races.on_queued = lambda operation: None
+    context.stand_in.warplab_note_launch()
     try:
-        submit(launch)
+        with (
+            context.output.holding(device.clock.order, launch.stream, line),
+            context.allocations.on_copies() if context.has_other_threads else nullcontext(),
+        ):
+            submit(launch)
+        if os.environ.get("CUDA_LAUNCH_BLOCKING") == "1":
+            device.clock.synchronize(launch.stream)
     except KernelError as fault:
         if str(line) not in str(fault):
             fault.args = (f"{fault}\n  launched at {line}",)
@@ -244,6 +253,7 @@ def run_launch(context: Context, launch: HostLaunch) -> None:
         # As on a GPU, the launch itself succeeds, and the calls after it fail.
         context.sticky_error = error = CudaError(cudaError_t.cudaErrorAssert, str(fault))
         context.unchecked[error] = None, fault
+        context.output.release()
         context.say(f"CUDA now gives cudaErrorAssert, because {fault}")
     finally:
         device.memory.explain_stray = lambda address: None

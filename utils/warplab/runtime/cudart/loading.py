@@ -16,7 +16,7 @@ from warplab.runtime.cudart.context import FUNCTIONS, Context, CudaError
 from warplab.runtime.cudart.crashes import explain_signal
 from warplab.runtime.cudart.host_lines import HostLine, libc
 from warplab.runtime.cudart.missing_functions import STAND_IN, missing_functions
-from warplab.runtime.cudart.status import report_unchecked
+from warplab.runtime.cudart.status import mention_unchecked, report_unchecked
 from warplab.runtime.device.call_site import cpp_caller
 
 __all__ = ["Loader", "libc"]
@@ -27,6 +27,16 @@ _Handler = ctypes.CFUNCTYPE(
 _ERROR_CALLS = ("cudaGetLastError", "cudaPeekAtLastError", "cudaGetErrorString", "cudaGetErrorName")
 _ALLOCATORS = "malloc calloc realloc free _Znwm _Znam _ZdlPv _ZdaPv _ZdlPvm _ZdaPvm"
 """C's, and C++'s new and delete. The stand-in notes the size of what they give."""
+_CLOCKS = """clock clock_gettime gettimeofday
+    _ZNSt6chrono3_V212steady_clock3nowEv _ZNSt6chrono3_V212system_clock3nowEv"""
+_NEVER_WAITED = (
+    "a GPU might never show what this launch printed, because the program ends without waiting for"
+    " it. Call cudaDeviceSynchronize() after it."
+)
+_STOPWATCH = (
+    "the host's clock times the emulator here, and says nothing about a GPU. For predicted times,"
+    " use CUDA's events, or `warplab run --profile`."
+)
 
 
 @cache
@@ -54,8 +64,8 @@ class Loader:
         Its crashes go to `on_fault`, and so does an error of a launch that it never checks.
         """
         self.context.stand_in.warplab_watch()
-        self.context.guards.is_on = True
-        self._flags = [f"-Xlinker=--wrap={name}" for name in _ALLOCATORS.split()]
+        self.context.guards.is_on = self.context.output.is_on = True
+        self._flags = [f"-Xlinker=--wrap={name}" for name in f"{_ALLOCATORS} {_CLOCKS}".split()]
 
     def link(self, units: Sequence[ObjectFile], flags: Sequence[str] = ()) -> Path:
         """Loading the library, by ctypes or as a Python module, registers its kernels."""
@@ -75,11 +85,17 @@ class Loader:
                 if fault := explain_signal(context, *words[:count]):
                     raise fault
             elif name == b"warplabExit":
+                if line := context.output.release():
+                    context.say(line.under(_NEVER_WAITED))
                 report_unchecked(context)
+            elif name == b"warplabStopwatch":
+                context.say(_STOPWATCH)
             else:
                 return contextvars.copy_context().run(self._call, name.decode(), words[:count])
             return 0
         except BaseException as fault:
+            context.output.release()
+            mention_unchecked(context, fault)
             context.on_fault(fault)
             return int(cudaError_t.cudaErrorLaunchFailure)
         finally:
@@ -98,7 +114,9 @@ class Loader:
         try:
             with one_call_at_a_time, context.guards.lifted(context.device.clock.order):
                 context.device.stream_races.on_queued = context.guards.add
-                return int(FUNCTIONS[name](context, *words) or 0)
+                status = int(FUNCTIONS[name](context, *words) or 0)
+                context.output.release(context.device.clock.order.host)
+                return status
         except CudaError as error:
             if error.status != cudaError_t.cudaErrorNotReady:
                 thread.last_error = error

@@ -5,6 +5,7 @@ from functools import cache
 
 from cuda.bindings import runtime
 
+from warplab.errors import KernelError
 from warplab.runtime.cudart.context import Context, api, store
 
 
@@ -42,6 +43,14 @@ def _text(function: str, status: int) -> ctypes.Array[ctypes.c_char]:
 def describe_error(context: Context, result: int, status: int) -> None:
     _mark_checked(context, status)
     store(result, ctypes.addressof(_text(context.thread.call, status)))
+
+
+def mention_unchecked(context: Context, fault: BaseException) -> None:
+    """A kernel that never ran is the likeliest cause of a later fault or crash."""
+    reports = [report for thread, report in context.unchecked.values() if thread]
+    if reports and isinstance(fault, KernelError):
+        earlier = "Before this, a launch failed and the program did not check, because"
+        fault.args = (f"{fault}\n{earlier} {reports[0]}",)
 
 
 def report_unchecked(context: Context) -> None:
