@@ -1,6 +1,6 @@
 import pytest
 
-from warplab.compiler.extensions.splitting import CannotSplit, split
+from warplab.compiler.extensions.splitting import CannotSplit, is_the_sources_fault, split
 
 SOURCE = """\
 #include <torch/extension.h>
@@ -72,3 +72,23 @@ def test_what_could_be_misread_is_left_to_nvcc(addition):
 def test_a_static_kernel_may_have_a_namesake_in_another_source():
     with pytest.raises(CannotSplit):
         split(SOURCE, is_alone=False)
+
+
+@pytest.mark.parametrize(
+    ("message", "is_certain"),
+    [
+        ('identifier "totl" is undefined', True),
+        ("'count' was not declared in this scope", True),
+        ('expected a ";"\n  line 3   x[0] = 1', True),
+        ("'class at::Tensor' has no member named 'shape'", True),
+        ("no source defines run(at::Tensor, int).", True),
+        ("no source defines fill(float*).", False),
+        ('identifier "launches" is undefined', False),
+        ('identifier "printf" is undefined', False),
+        ('identifier "C10_WARP_SIZE" is undefined', False),
+        ("'threadIdx' was not declared in this scope", False),
+        ("expected ';' before 'void'\n  line 3   __noinline__ void f() {}", False),
+    ],
+)
+def test_only_the_usual_slips_are_reported_without_asking_nvcc(message, is_certain):
+    assert is_the_sources_fault(message, SOURCE) == is_certain

@@ -46,6 +46,12 @@ def test_a_fault_has_the_lines_of_the_python_file():
     assert typed_at("__global__") in str(fault.value) and typed_at("void add") in str(fault.value)
 
 
+def test_a_slip_in_a_kernel_is_reported_at_once_on_its_line(capsys):
+    with pytest.raises(CompileError, match='"amuont" is undefined') as error:
+        load_adding("amuont")
+    assert typed_at("__global__") in str(error.value) and "minutes" not in capsys.readouterr().err
+
+
 def test_the_grader_rebuilds_a_recorded_kernel_from_its_source():
     array = ArraySpec("x", (4,), "float32")
     recording = record(load_adding("2").add, [array])

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from warplab.compiler.cache import cached_text
 from warplab.compiler.extensions import headers
-from warplab.compiler.extensions.splitting import CannotSplit, Halves, split
+from warplab.compiler.extensions.splitting import CannotSplit, Halves, is_the_sources_fault, split
 from warplab.compiler.programs import command_line, diagnostics
 from warplab.compiler.programs.build_cache import Inputs, cached_folder
 from warplab.compiler.programs.building import (
@@ -56,6 +56,8 @@ _DEVICE_FLAGS = ("use_fast_math", "maxrregcount", "fmad", "prec-div", "prec-sqrt
 _NOT_FOR_NVRTC = re.compile(
     r"#\s*include\s*<([abd-z][a-z_]*|chrono|cuda(_runtime\w*)?\.h)>|using namespace std;"
 )
+_BARE = "#include <torch/extension.h>"
+_INCLUDES_MUCH = re.compile(r'include\s*[<"](torch|ATen|c10|pybind11)/')
 _INCLUDES_TORCH = re.compile(r'^\s*#\s*include\s*[<"](torch|ATen)/(?!csrc/stable|headeronly)', re.M)
 
 
@@ -91,7 +93,8 @@ def build(extension: Extension, gpu: GPU, link: Link) -> tuple[Path, list[Unit]]
     """The library that `link` makes, and its object files."""
     compiler = _Compiler(extension, gpu)
     cuda = [each for each in extension.sources if each[0].suffix in (".cu", ".cuh")]
-    others = [each for each in extension.sources if each not in cuda]
+    # With no cpp_sources, load_inline still writes a file with its include.
+    others = [each for each in extension.sources if each not in cuda and each[1].strip() != _BARE]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         plain = [pool.submit(compiler.host, *each, compiler.cflags) for each in others]
 
@@ -110,20 +113,16 @@ def build(extension: Extension, gpu: GPU, link: Link) -> tuple[Path, list[Unit]]
             except KernelError as error:
                 for each in plain:
                     each.result()
-                # Such as a function whose declaration differs from its definition.
-                missing = re.findall(r"no source defines ([\w:]+)", str(error))
-                if missing and not any(_names_a_kernel(missing[0], text) for _, text in cuda):
+                if is_the_sources_fault(str(error), "\n".join(text for _, text in cuda)):
                     raise
                 return f"The quick build stopped at this, which may be a mistake:\n{error}"
             return ""
 
+        if not any(_INCLUDES_MUCH.search(text) for _, text in cuda):
+            return finish(in_halves=False)
         key = "halves", extension, compiler.architecture, str(headers.folder()), package_digest()
         reason = cached_text(key, lambda: _announced(obstacle(), extension.name))
         return finish(in_halves=not reason)
-
-
-def _names_a_kernel(name: str, text: str) -> bool:
-    return bool(re.search(rf"__(global|device)__[^;{{}}]*\b{name.rpartition(':')[2]}\b", text))
 
 
 def _announced(reason: str, name: str) -> str:
@@ -155,7 +154,7 @@ class _Compiler:
         )
         self._nvcc_flags = [
             *common,
-            *(f"-isystem={folder}" for folder in headers.include_folders()[:-1]),
+            *(f"-isystem={folder}" for folder in headers.include_folders()),
             *_TORCH_NVCC_FLAGS,
             *[headers.STANDARD] * (not command.values("std")),
             *command.flags(without=("arch", "code", "gencode", "O", "l", "L", "rdc")),
@@ -193,7 +192,7 @@ class _Compiler:
         return [Unit(unit.folder, source=source)]
 
     def halves(self, source: Path, text: str, is_alone: bool) -> list[Unit]:
-        if not re.search(r'include\s*[<"](torch|ATen|c10|pybind11)/', text):
+        if not _INCLUDES_MUCH.search(text):
             return self.whole(source, text, is_alone)
         if self._hides_device_code:
             raise CannotSplit(f"a flag with {self._hides_device_code[0]}")

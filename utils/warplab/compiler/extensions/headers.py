@@ -163,7 +163,9 @@ def include_folders() -> list[str]:
         )
     torch, cuda = torch_folder() / "include", nvcc_path().parents[1] / "include"
     own = folder() / "include", OWN_HEADERS
-    return list(map(str, (*own, torch, torch / "torch/csrc/api/include", python, cuda)))
+    folders = map(str, (*own, torch, torch / "torch/csrc/api/include", python, cuda))
+    # Debian's toolkit is there. To name it again would hide C's headers from C++'s.
+    return [each for each in folders if each != "/usr/include"]
 
 
 def _write_edited(target: Path, hooks: str) -> None:

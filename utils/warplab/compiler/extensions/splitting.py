@@ -40,6 +40,10 @@ _FOR_KERNELS = {
 _FOR_THE_HOST = re.compile(
     rf"{_TORCH}(?!{'|'.join(_FOR_KERNELS)})|\b(py|pybind11)\b|\bTensor\b|\b(TORCH|AT)_\w"
 )
+_VARIABLE = r"(?!\w*(?:Idx|Dim|warpSize|_t)\b|cuda|npos)([a-z]\w*)"
+_UNDEFINED_VARIABLE = re.compile(
+    rf"""identifier "{_VARIABLE}" is undefined|'{_VARIABLE}' was not declared"""
+)
 _STANDARD_HEADERS = "cassert cfloat climits cstdint cstdio limits type_traits"
 
 
@@ -83,7 +87,7 @@ class _Item:
 
 def split(source: str, is_alone: bool) -> Halves:
     """`is_alone` if no other source has kernels, so that a private one can be made public."""
-    text = _COMMENT_OR_LITERAL.sub(lambda m: _blank(m[0]) if m["comment"] else m[0], source)
+    text = _without_comments(source)
     bare = _without_literals(text)
     if found := re.search(r"__CUDACC\w*|__NVCC\w*|__COUNTER__", bare):
         raise CannotSplit(found[0])
@@ -144,6 +148,29 @@ def split(source: str, is_alone: bool) -> Halves:
             _refuse_plain_calls(whole, kernels)
     launching = _with_plain_launches("".join(host), functions - kernels)
     return Halves(_tidy(launching), _tidy("".join(device)), frozenset(templates))
+
+
+def is_the_sources_fault(message: str, source: str) -> bool:
+    """Whether an error from a half is one of the usual slips, which nvcc would only confirm."""
+    problem, _, lines = message.partition("\n")
+    code = _without_literals(_without_comments(source))
+    if missing := re.match(r"no source defines [\w:]*?(\w+)\(", problem):
+        return not re.search(rf"__(global|device)__[^;{{}}]*\b{missing[1]}\b", code)
+    if found := _UNDEFINED_VARIABLE.match(problem):
+        name, code = found[1] or found[2], _DIRECTIVE.sub("", code)
+        # Not a function or a type, which a header may declare, and nothing of the other half.
+        items = _items(code, end=len(code))
+        heads = " ".join(_outline(code[item.start : item.body]) for item in items)
+        may_exist = rf"\b{name}\s*([(:\w]|[*&]+\s+\w+\s*=)|<{name}>|\({name}\s*\**\)\s*\w"
+        return not re.search(rf"\b{name}\b", heads) and not re.search(may_exist, code)
+    is_semicolon = re.match(r"expected (a \";\"|(',' or )?';' before)", problem)
+    return bool(is_semicolon and "__" not in lines.replace("__global__", "")) or bool(
+        re.match(r"'(const )?class at::Tensor' has no member named", problem)
+    )
+
+
+def _without_comments(text: str) -> str:
+    return _COMMENT_OR_LITERAL.sub(lambda m: _blank(m[0]) if m["comment"] else m[0], text)
 
 
 def _blank(text: str) -> str:

@@ -35,7 +35,7 @@ class View:
 
     def of(self, storage: Any) -> torch.Tensor:
         types = _INTEGERS | _FLOATS if self.is_floating else _INTEGERS
-        tensor = torch.empty(0, dtype=types[self.itemsize], device="cpu")
+        tensor = torch.empty(0, dtype=types[self.itemsize], device=storage.device)
         return tensor.set_(storage, self.offset, self.shape, self.strides)
 
 
