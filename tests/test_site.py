@@ -69,6 +69,14 @@ def test_the_audit_finds_dead_links_fetches_and_private_paths(tmp_path):
     ]
 
 
+def test_a_cuda_cell_is_highlighted_as_cpp():
+    text = "%%cuda --args 4\n__global__ void k() {}  // it's a kernel\n"
+    tokens = list(PythonWithCuda().get_tokens(text))
+    assert "".join(word for _, word in tokens) == text
+    kinds = {word.strip(): str(kind) for kind, word in tokens}
+    assert "Keyword" in kinds["void"] and "Comment" in kinds["// it's a kernel"]
+
+
 def test_cuda_in_a_string_is_highlighted_and_a_docstring_is_not():
     code = 'def f():\n    """Return a float;"""\n    k = K(\n        r"""\nint i = 0;\n""")\n'
     tokens = list(PythonWithCuda().get_tokens(code))

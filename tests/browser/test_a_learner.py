@@ -10,6 +10,18 @@ from browser.jupyterlab import OFFLINE_FLAGS, PATIENCE_SECONDS, Notebook, servin
 from warplab.cli import main
 
 LAB = "08_cuda_cpp.ipynb"
+PROGRAM = r"""%%cuda
+#include <cstdio>
+__global__ void fill(float* x) {
+    x[threadIdx.x] = 1;  // one thread's element
+}
+int main() {
+    float* x;
+    cudaMalloc(&x, 4 * sizeof(float));
+    printf("launching\n");
+    fill<<<1, 5>>>(x);
+    return cudaDeviceSynchronize();
+}"""
 
 
 @pytest.fixture
@@ -97,6 +109,21 @@ def test_from_a_wrong_kernel_to_a_pass(notebook, tmp_path):
     notebook.retype(cell, "wl.check(", f'wl.warp_picture(wl.profile(scale, {vectors}, 2.0), "y")')
     assert "writes y: 4 sectors" in assert_has_picture(notebook.run(cell))
     assert "cpp.scale" in (tmp_path / "labs/warplab-progress.json").read_text()
+
+    assert_a_cuda_cell_runs(notebook, cell)
+
+
+def assert_a_cuda_cell_runs(notebook, cell):
+    """In place of what the cell held."""
+    cell.locator(".cm-line").first.click()
+    notebook.page.keyboard.press("Control+a")
+    notebook.page.keyboard.insert_text(PROGRAM)
+    colours = [notebook.colour(cell, word) for word in ("__global__", "return", "float", "4")]
+    assert colours[0] == colours[1] and len(set(colours)) == 3
+    output = notebook.run(cell)
+    line = notebook.gutter_number(cell, "x[threadIdx.x]")
+    expect(output).to_contain_text(re.compile(rf"launching.*OutOfBounds.*line {line} +x\[", re.S))
+    expect(output).not_to_contain_text("Traceback")
 
 
 def assert_has_picture(output):

@@ -1,4 +1,4 @@
-"""Python, with CUDA C++ in its strings."""
+"""Python, with CUDA C++ in its strings and in %%cuda cells."""
 
 import re
 from collections.abc import Iterator
@@ -6,7 +6,9 @@ from typing import Any
 
 from pygments.lexer import DelegatingLexer, Lexer
 from pygments.lexers import CudaLexer, PythonLexer
-from pygments.token import Error, Other, Text
+from pygments.token import Comment, Error, Other, Text
+
+from warplab.definitions.cuda_cells import cell_code
 
 _LONG_STRING = re.compile(r'"""(.*?)"""', re.DOTALL)
 # The rule of the JupyterLab extension.
@@ -33,3 +35,12 @@ class _CudaStrings(Lexer):
 class PythonWithCuda(DelegatingLexer):
     def __init__(self, **options: Any) -> None:
         super().__init__(PythonLexer, _CudaStrings, **options)
+
+    def get_tokens_unprocessed(self, text: str) -> Iterator[tuple[int, Any, str]]:
+        if (code := cell_code(text)) is None:
+            yield from super().get_tokens_unprocessed(text)
+            return
+        start = len(text) - len(code.lstrip("\n"))
+        yield 0, Comment.Preproc, text[:start]
+        for offset, kind, word in CudaLexer().get_tokens_unprocessed(text[start:]):
+            yield start + offset, Text if kind is Error else kind, word

@@ -1,9 +1,10 @@
-// Highlights CUDA C++ inside Python strings, with JupyterLab's own C++ parser and theme colours.
+// Highlights CUDA C++ in %%cuda cells and Python strings, with JupyterLab's own parser and colours.
 // This is the source: there is no build step.
 (() => {
   const OPENING_QUOTES = /^[a-z]*("""|'''|"|')/i;
   // A word that only C++ has, or a raw string in which a line ends with a semicolon.
   const IS_CPP = /__global__|__device__|#include <|constexpr int|^f?rf?("""|''')[^]*; *(\/\/.*)?\n/;
+  const CUDA_MAGIC = /^(?:[ \t]*(?:#.*|%%time.*)?\n)*[ \t]*%%(?:cuda|cu|cuda_group_save)(?: .*)?\n/;
   const CUDA_QUALIFIERS =
     /\b__(global|device|host|shared|constant|restrict|forceinline|grid_constant)__\b|\b__(launch_bounds|align|cluster_dims)__(\([^()\n]*\))?/g;
 
@@ -17,6 +18,8 @@
     ];
 
     function cppStrings(editorState) {
+      const magic = editorState.doc.toString().match(CUDA_MAGIC);
+      if (magic) return [{ from: magic[0].length, to: editorState.doc.length, isCell: true }];
       const found = [];
       language.syntaxTree(editorState).iterate({
         enter({ name, from, to }) {
@@ -36,6 +39,7 @@
     function decorations(editorState) {
       const marks = [];
       for (const { from, to } of cppStrings(editorState)) {
+        if (from === to) continue;
         const mark = (start, end, name) =>
           marks.push(view.Decoration.mark({ class: name }).range(from + start, from + end));
         mark(0, to - from, "warplab-cuda");
@@ -45,7 +49,8 @@
           mark(start, start + word.split("(")[0].length, keyword);
           return " ".repeat(word.length);
         });
-        highlight.highlightTree(cpp.parser.parse(code), styles, mark);
+        const plain = code.replace(/<<<(.*?)>>>/g, "  ($1)  ");
+        highlight.highlightTree(cpp.parser.parse(plain), styles, mark);
       }
       return view.Decoration.set(marks, true);
     }
@@ -62,23 +67,36 @@
       { decorations: (plugin) => plugin.marks },
     );
     const commentKey = state.EditorState.languageData.of((editorState, at) =>
-      cppStrings(editorState).some(({ from, to }) => from <= at && at < to)
+      cppStrings(editorState).some(({ from, to, isCell }) => from <= at && (isCell || at < to))
         ? [{ commentTokens: { line: "//" } }]
         : [],
     );
+    // Python's rules would indent after a colon, and not after a brace.
+    const indentation = language.indentService.of((context, at) => {
+      if (!cppStrings(context.state)[0]?.isCell) return undefined;
+      const { text, from } = context.lineAt(at, -1);
+      const opens = /\{\s*$/.test(text.slice(0, at - from));
+      const closes = /^\s*\}/.test(context.textAfterPos(at));
+      return context.lineIndent(at, -1) + (opens && !closes ? context.unit : 0);
+    });
     const theme = view.EditorView.baseTheme({
-      ".warplab-cuda": { color: "var(--jp-mirror-editor-variable-color)" },
+      // To Python, #include is a comment, which is in italics.
+      ".warplab-cuda": {
+        color: "var(--jp-mirror-editor-variable-color)",
+        fontStyle: "normal",
+        fontWeight: "normal",
+      },
       ".warplab-type": { color: "var(--jp-mirror-editor-builtin-color)" },
     });
     // The highest precedence puts these spans inside Python's span for the string.
-    return state.Prec.highest([colours, commentKey, theme]);
+    return state.Prec.highest([colours, commentKey, indentation, theme]);
   }
 
   function plugin(modules) {
     const { jupyter } = modules;
     return {
       id: "warplab:cuda",
-      description: "Highlights CUDA C++ inside Python strings.",
+      description: "Highlights CUDA C++ in %%cuda cells and Python strings.",
       autoStart: true,
       requires: [jupyter.IEditorExtensionRegistry, jupyter.IEditorLanguageRegistry],
       async activate(app, extensions, languages) {
