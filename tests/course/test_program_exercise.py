@@ -33,7 +33,18 @@ def on_runs(exercise, **fields):
     ("exercise", "edits", "mistake", "said"),
     [
         (PLAIN, [("sum += x[i];", "sum += y;")], "The program does not compile.", "line 18"),
-        (PLAIN, [("if (i < n) x", "x")], "A thread reaches outside an array.", "line 8"),
+        (
+            PLAIN,
+            [("x[i] *= x[i];", "x[0] += x[i];  // warplab: accept race")],
+            "Threads race with no barrier between them.",
+            "line 8",
+        ),
+        (
+            PLAIN,
+            [("check(cudaFree(d));", "return *d;")],
+            "The host code misuses memory or the CUDA runtime.",
+            "line 20",
+        ),
         (
             replace(PLAIN, needs_kernels=True),
             [("x[i] *= x[i]", "x[i] += 0"), ("sum += x[i]", "sum += x[i] * x[i]")],

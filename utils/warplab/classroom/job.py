@@ -15,7 +15,7 @@ from warplab.classroom.evidence import files, programs
 from warplab.classroom.records import Limits, Mark, Notebook, Outcome, Result, Submission
 from warplab.classroom.records_json import as_json
 from warplab.classroom.sandbox.bubblewrap import refusal
-from warplab.classroom.sandbox.caches import keep_caches, private_caches
+from warplab.classroom.sandbox.caches import keep_caches, private_caches, share_stand_in
 from warplab.classroom.sandbox.installation import answer_folders, toolkit_paths
 from warplab.classroom.sandbox.models import MODEL_MISSING, fetch_models, share_models
 from warplab.classroom.sandbox.scratch import Ending, Sandbox, open_sandbox
@@ -116,6 +116,7 @@ class _Job:
                 (gpu := scratch / "gpu.toml").write_text(self.assigned.gpu_file, "utf-8")
                 orders = replace(orders, gpu=str(gpu))
             orders.write(scratch)
+            share_stand_in(scratch)
             ending = self.sandbox.run(
                 ["-m", observing.__name__, str(scratch)],
                 scratch,

@@ -36,6 +36,8 @@ _KERNEL_FAULTS: dict[type, str] = {
     errors.UninitializedError: "A value that nothing wrote is used.",
     errors.RaceError: "Threads race with no barrier between them.",
     errors.BarrierError: "Threads wait at a barrier for others that never come.",
+    errors.HostError: "The host code misuses memory or the CUDA runtime.",
+    errors.DeviceAssertError: "An assert in a kernel fails.",
     errors.HangError: "The kernel does not finish.",
     errors.TimeLimitError: "The kernel takes too long to emulate.",
 }

@@ -191,9 +191,13 @@ def perf_counter() -> float:
 def submit(request: LaunchRequest) -> None:
     """The one entry for a launch from any front end. The session's mode decides what is done."""
     session = current()
+    guard_launch()
+    session.launch(request)
+
+
+def guard_launch() -> None:
     for guard in _launch_guards:
         guard()
-    session.launch(request)
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from warplab.classroom.records import Limits, Result
 from warplab.classroom.records_json import submission_from
 from warplab.classroom.sandbox.models import fetch_models
 from warplab.classroom.settings.reading import FILE_NAME, load_assignment
+from warplab.classroom.submissions.programs import program_exercises
 from warplab.classroom.submissions.students import one_submission
 from warplab.package_files import PACKAGE
 
@@ -25,10 +26,10 @@ _SPARE_SECONDS = 60
 """For starting, and for writing the results."""
 
 
-def limits_within(limits: Limits, minutes: int, notebooks: int) -> Limits:
+def limits_within(limits: Limits, minutes: int, notebooks: int, steps: int = 2) -> Limits:
     """An endless loop must end in time to be scored: Gradescope's own timeout leaves no marks."""
     each = (60 * minutes - _SPARE_SECONDS) / max(1, notebooks)
-    share = max(each - SCORING_START_SECONDS, each / 2) // 2
+    share = max(each - SCORING_START_SECONDS, each / 2) // steps
     return replace(limits, seconds=min(limits.seconds, share))
 
 
@@ -73,7 +74,8 @@ def _isolation(result: Result) -> str:
 def grade(root: Path, minutes: int) -> None:
     start, assignment = time.monotonic(), _assignment(root)
     submission = one_submission(root / "submission", "student", assignment, account_ids(root))
-    limits = limits_within(assignment.limits, minutes, len(submission.notebooks))
+    steps = 3 if program_exercises(assignment) else 2
+    limits = limits_within(assignment.limits, minutes, len(submission.notebooks), steps)
     assigned = assignment.for_notebooks(submission.notebooks)
     # Gradescope's container and the files' permissions take bubblewrap's place.
     result = grade_one(submission, assigned, limits, trusted=_runs_as_another_user())

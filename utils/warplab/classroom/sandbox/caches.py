@@ -15,7 +15,9 @@ from numba import config
 from numba.core import caching
 
 from warplab.compiler.cache import cache_folder
+from warplab.compiler.programs.building import compile_source
 from warplab.package_files import PACKAGE
+from warplab.runtime.cudart.missing_functions import STAND_IN
 
 _WARM = "warm"
 
@@ -50,6 +52,14 @@ def private_caches(scratch: Path) -> dict[str, str]:
         "WARPLAB_CACHE": str(scratch / "kernels"),
         "TRITON_CACHE_DIR": str(scratch / "triton"),
     }
+
+
+def share_stand_in(scratch: Path) -> None:
+    """The object files of the stand-in for libcudart, which each job would otherwise compile."""
+    with suppress(OSError), _lock():
+        for source in sorted(STAND_IN.glob("*.cpp")):
+            folder = compile_source(source, "75").folder
+            shutil.copytree(folder, scratch / "kernels" / folder.parent.name / folder.name)
 
 
 def _copy_teachers_loops(target: Path) -> None:

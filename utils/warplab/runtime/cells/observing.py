@@ -23,7 +23,7 @@ from cuda.bindings.runtime import cudaError_t
 
 from warplab.compiler.programs import command_line, nvcc
 from warplab.compiler.programs.program import compile_for_emulator
-from warplab.definitions.judging import SANITIZER_VARIABLE, STRICT
+from warplab.definitions.judging import STRICT, sanitizer_set_to
 from warplab.errors import CompileError, KernelError
 from warplab.hardware import find_gpu
 from warplab.machine import MachineError
@@ -42,7 +42,6 @@ FAILURES = {
 MOST_FAILURES = 6
 """Of one kind. Each takes a run."""
 MOST_OUTPUT, MOST_CALLS = 2**20, 10_000
-_KEPT_VARIABLES = ("WARPLAB_CACHE", "WARPLAB_NVCC", "WARPLAB_MAX_SECONDS")
 
 
 @dataclass(frozen=True)
@@ -116,17 +115,10 @@ def require_compilers() -> Path:
 
 def observe(orders: Orders) -> list[Run]:
     require_compilers()
-    # Nothing that relaxes the fault checks is passed on.
-    variables = {
-        name: value
-        for name, value in os.environ.items()
-        if name in _KEPT_VARIABLES or not name.startswith("WARPLAB_")
-    } | {SANITIZER_VARIABLE: STRICT}
     with tempfile.TemporaryDirectory(prefix="warplab-") as folder:
         orders.write(Path(folder))
         with subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, folder],
-            env=variables,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
@@ -149,11 +141,10 @@ def runs_from(data: bytes) -> list[Run]:
 
 def _runs(orders: dict[str, Any], folder: Path) -> Iterator[Run]:
     try:
-        # An empty folder, so that only the program's own files can be included.
         words = Program(**orders["program"]).written_out()
         command = command_line.parse([*words, "--"])
         compile_for_emulator(command, find_gpu(orders["gpu"]))
-    except (KernelError, ValueError) as error:
+    except (KernelError, ValueError, FileNotFoundError) as error:
         kind = type(error) if isinstance(error, KernelError) else CompileError
         yield Run(fault=str(error), fault_kind=kind.__name__)
         return
@@ -248,6 +239,7 @@ def _become_the_program(
 
 if __name__ == "__main__":
     os.chdir(place := Path(sys.argv[1]).absolute())
-    found = list(_runs(json.loads((place / ORDERS).read_bytes()), place))
+    with sanitizer_set_to(STRICT):
+        found = list(_runs(json.loads((place / ORDERS).read_bytes()), place))
     (place / RUNS).write_text(json.dumps(list(map(asdict, found))))
     os._exit(0)

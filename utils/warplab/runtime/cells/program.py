@@ -13,7 +13,7 @@ from warplab.compiler.cache import cache_folder
 from warplab.definitions.cuda_cells import SOURCE_SUFFIXES
 from warplab.errors import CellError, without_internals
 from warplab.hardware import DEFAULT_GPU, GPUS
-from warplab.runtime.backend import current
+from warplab.runtime.backend import current, guard_launch
 from warplab.runtime.frontends.program_process import run_in_child
 
 CELL_FILE = "cell.cu"
@@ -46,7 +46,8 @@ class Program:
         for name in set(chosen) - set(SWITCHES):
             raise TypeError(f"A program takes stdin, profile, sample and keep_going, not {name}.")
         with without_internals():
-            words = [*(f"--{name}" for name in chosen), *self.written_out(), "--"]
+            guard_launch()
+            words = [*(f"--{name}" for name in chosen), *self.written_out(), "-I.", "--"]
             status = run_in_child(
                 [*words, *map(str, arguments)],
                 emulated_gpu(),
@@ -67,7 +68,7 @@ class Program:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             write_whole(folder / name, text.encode(errors="replace"), is_cache=True)
         sources = [str(folder / name) for name in reversed(files) if name.endswith(SOURCE_SUFFIXES)]
-        return [f"-I{folder}", "-I.", *self.flags, *sources]
+        return [f"-I{folder}", *self.flags, *sources]
 
     def with_headers(self, folder: Path) -> "Program":
         """With the shared files, and the headers in `folder` that it includes, at any depth."""
