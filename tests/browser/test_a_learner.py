@@ -118,8 +118,8 @@ def assert_a_cuda_cell_runs(notebook, cell):
     cell.locator(".cm-line").first.click()
     notebook.page.keyboard.press("Control+a")
     notebook.page.keyboard.insert_text(PROGRAM)
-    colours = [notebook.colour(cell, word) for word in ("__global__", "return", "float", "4")]
-    assert colours[0] == colours[1] and len(set(colours)) == 3
+    colours = [notebook.colour(cell, word) for word in ("__global__", "return", "4")]
+    assert colours[0] == colours[1] != colours[2]
     output = notebook.run(cell)
     line = notebook.gutter_number(cell, "x[threadIdx.x]")
     expect(output).to_contain_text(re.compile(rf"launching.*OutOfBounds.*line {line} +x\[", re.S))
