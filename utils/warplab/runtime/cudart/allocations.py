@@ -35,7 +35,7 @@ libc.munmap.argtypes = [ctypes.c_int64] * 2
 
 def host_bytes(address: int, size: int) -> Bytes:
     """A view of the program's own memory."""
-    return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
+    return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(address)), np.uint8)
 
 
 @dataclass(eq=False)

@@ -112,6 +112,8 @@ def explain_stray(
     is_freed = bool(allocation and allocation.freed)
     reach = WINDOW // 2 if is_freed else 2**32
     close = [each for each in _pointers(kernel, arguments) if abs(address - each[0]) < reach]
+    # A small number of no pointer's type is a count.
+    close = [each for each in close if each[2] or each[0] >= 2**32]
     close.sort(key=lambda each: (each[0] > address, abs(address - each[0]), not each[2]))
     start, name, itemsize = close[0] if close else (address, "", 0)
     place = f"{name}[{(address - start) // itemsize}]" if itemsize else f"through {name}"
