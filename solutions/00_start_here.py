@@ -142,10 +142,11 @@ wl.check("start.square", square)
 #
 # ## The course
 #
-# Take the labs in order. Each needs 45 to 90 minutes, and six of the later ones have two parts of
-# that length. Each brings the code that it starts from, so an exercise that you leave open never
+# Take the labs in order. Each needs 45 to 90 minutes, and some of the later ones have two parts
+# of that length. Each brings the code that it starts from, so an exercise that you leave open never
 # blocks a later lab. Labs 01 to 13 are the core. From there, labs 14 to 17 take matrix
-# multiplication as far as it goes, and parts III and IV turn to AI.
+# multiplication as far as it goes, and parts III and IV turn to AI. Lab 30, on whole programs with
+# no Python, needs only labs 00 to 09.
 #
 # **I. Foundations**, in Python with Numba.
 #
@@ -197,6 +198,12 @@ wl.check("start.square", square)
 # | [27_many_gpus](27_many_gpus.ipynb) | split training among GPUs |
 # | [28_hardware_and_budgets](28_hardware_and_budgets.ipynb) | choose a chip, and cost a run |
 # | [29_capstone](29_capstone.ipynb) | run GPT-2 on your own kernels |
+#
+# **V. Programs and patterns**
+#
+# | Lab | You learn to |
+# |:--|:--|
+# | [30_cuda_programs](30_cuda_programs.ipynb) | write CUDA from an empty file |
 #
 # Labs 15, 16, 22 and 24, and a part of 23, need newer GPUs than the others. If yours is too old
 # they emulate one, and say so. Labs 23, 26 and 29 download a small language model the first time.

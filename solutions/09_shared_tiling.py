@@ -509,4 +509,7 @@ summary
 # - Simon Boehm's [matmul worklog](https://siboehm.com/articles/22/CUDA-MMM) goes on from this
 #   kernel to those of labs 11 and 12, on a real GPU.
 #
+# You now know enough for [lab 30](30_cuda_programs.ipynb), in which you write a whole CUDA program
+# from an empty file, and a PyTorch extension. Take it whenever you like.
+#
 # Next is [lab 10](10_bank_conflicts.ipynb), on what a request to shared memory costs.

@@ -1003,3 +1003,6 @@ summary
 #   did with the floor.
 # - [TransformerLens](https://transformerlensorg.github.io/TransformerLens/generated/code/transformer_lens.weight_processing.html)
 #   folds norms into weights too, for another reason: to make a model easier to study.
+
+# %% [markdown]
+# Next is [lab 30](30_cuda_programs.ipynb): Whole CUDA programs.

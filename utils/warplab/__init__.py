@@ -54,6 +54,7 @@ __all__ = [
     "language_model",
     "matrices",
     "nsight_reports",
+    "nvcc_command",
     "occupancy_picture",
     "perf_counter",
     "profile",

@@ -6,6 +6,7 @@
 import warplab._hooks
 import warplab.runtime.cells.magics
 import warplab.views.profiles.profile
+from warplab.compiler.programs.nvcc import nvcc_command
 from warplab.course.catalogue import diagram
 from warplab.course.checking.check import check
 from warplab.course.checking.find_fault import find_fault

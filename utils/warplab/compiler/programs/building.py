@@ -14,7 +14,13 @@ from pathlib import Path
 from warplab.compiler.kernel import Build
 from warplab.compiler.programs import diagnostics
 from warplab.compiler.programs.build_cache import Inputs, cached_folder
-from warplab.compiler.programs.nvcc import NvccFailure, nvcc_path, run_nvcc, surroundings
+from warplab.compiler.programs.nvcc import (
+    NvccFailure,
+    nvcc_command,
+    nvcc_path,
+    run_nvcc,
+    surroundings,
+)
 from warplab.ptx.source import Place
 
 _KEPT_SUFFIXES = (".ptx", ".cubin", ".fatbin")
@@ -133,8 +139,7 @@ def link_library(inputs: Sequence[Path], flags: Sequence[str] = ()) -> Path:
 
 def link_executable(inputs: Sequence[Path], flags: Sequence[str] = ()) -> Path:
     """A program for a real GPU, with NVIDIA's static runtime."""
-    # The wheels keep their libraries in lib, and nvcc looks in lib64.
-    return _link("program", inputs, [*flags, f"-L{nvcc_path().parents[1] / 'lib'}"])
+    return _link("program", inputs, [*flags, *nvcc_command()[1:]])
 
 
 def installed_folders() -> tuple[str, ...]:

@@ -36,6 +36,12 @@ def nvcc_path() -> Path:
     return Path(found).resolve()
 
 
+def nvcc_command() -> list[str]:
+    """The words that start the nvcc that warplab uses. Add flags and files, for `subprocess`."""
+    # The wheels keep their libraries in lib, and nvcc looks in lib64.
+    return [str(nvcc_path()), f"-L{nvcc_path().parents[1] / 'lib'}"]
+
+
 @cache
 def compiler_versions() -> str:
     """Those of nvcc and of the host's compiler."""
