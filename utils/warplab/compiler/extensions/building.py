@@ -3,7 +3,9 @@
 import json
 import os
 import re
+import resource
 import shlex
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
@@ -56,6 +58,7 @@ _DEVICE_FLAGS = ("use_fast_math", "maxrregcount", "fmad", "prec-div", "prec-sqrt
 _NOT_FOR_NVRTC = re.compile(
     r"#\s*include\s*<([abd-z][a-z_]*|chrono|cuda(_runtime\w*)?\.h)>|using namespace std;"
 )
+_PRECOMPILED_BYTES = 2**30
 _BARE = "#include <torch/extension.h>"
 _INCLUDES_MUCH = re.compile(r'include\s*[<"](torch|ATen|c10|pybind11)/')
 _INCLUDES_TORCH = re.compile(r'^\s*#\s*include\s*[<"](torch|ATen)/(?!csrc/stable|headeronly)', re.M)
@@ -95,7 +98,7 @@ def build(extension: Extension, gpu: GPU, link: Link) -> tuple[Path, list[Unit]]
     cuda = [each for each in extension.sources if each[0].suffix in (".cu", ".cuh")]
     # With no cpp_sources, load_inline still writes a file with its include.
     others = [each for each in extension.sources if each not in cuda and each[1].strip() != _BARE]
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0)) if _has_room() else 1) as pool:
         plain = [pool.submit(compiler.host, *each, compiler.cflags) for each in others]
 
         @cache
@@ -269,7 +272,7 @@ def _host_options() -> list[str]:
 
 def _gcc(arguments: Sequence[str | Path], is_link: bool = False) -> str:
     run = subprocess.run(
-        ["g++", *arguments],
+        ["g++", "-pipe", *arguments],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -283,8 +286,17 @@ def _gcc(arguments: Sequence[str | Path], is_link: bool = False) -> str:
     return run.stdout
 
 
+def _has_room() -> bool:
+    """For a precompiled header. The grader's sandbox has not, and limits memory too."""
+    largest, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
+    is_limited = largest != resource.RLIM_INFINITY and largest < _PRECOMPILED_BYTES
+    return not is_limited and shutil.disk_usage(headers.folder()).free > _PRECOMPILED_BYTES
+
+
 def _precompiled() -> Path:
     header = headers.folder() / "include/warplab_light.h"
+    if not _has_room():
+        return header  # g++ then reads the text, or a precompiled one that is there already.
     with headers.made_once(header.with_suffix(".h.gch")) as new:
         if new:
             _say("preparing PyTorch's headers. That takes half a minute, and is done only once.")
