@@ -3,6 +3,7 @@
 A thread hands its earlier accesses over by a fence and then a write to a flag: an atomic, or a
 volatile store. Whoever reads the flag afterwards comes after them, and so does everyone who then
 meets that reader at a barrier. The reader needs no fence of its own, as in NVIDIA's examples.
+The flag may also be written by another thread of the block, if a barrier lies after the fence.
 """
 
 from __future__ import annotations
@@ -79,9 +80,16 @@ class Flag:
         """What a thread learns by reading it now."""
         self._writes: dict[tuple[int, int, int], int] = {}
         self._fences: dict[int, list[tuple[int, int, Fence]]] = defaultdict(list)
+        self._fenced_before_barrier: dict[int, list[tuple[int, Lanes]]] = defaultdict(list)
 
-    def write(self, time: int, block: int, thread: int, fence: Fence | None) -> None:
+    def write(
+        self, time: int, block: int, thread: int, fence: Fence | None, others: Lanes | None
+    ) -> None:
+        """`others` has the fence that each thread of the block had passed at its last barrier."""
         self.count += 1
+        earlier = self._fenced_before_barrier[block]
+        if others is not None and not (earlier and earlier[-1][1] is others):
+            earlier.append((self.count, others))
         self._writes[time, block, thread] = self.count
         if fence:
             self._fences[block].append((self.count, thread, fence))
@@ -90,6 +98,9 @@ class Flag:
 
     def releases(self, access: Record, count: int) -> bool:
         """Whether the access is one of the first `count` writes, or was fenced before one."""
+        for position, fences in reversed(self._fenced_before_barrier.get(access.block, ())):
+            if position <= count and (own := fences[access.thread]) and access.time <= own.time:
+                return True
         return self._writes.get(access[:3], count + 1) <= count or any(
             position <= count and fence.follows(access, thread)
             for position, thread, fence in reversed(self._fences.get(access.block, ()))
@@ -105,6 +116,9 @@ class ReleaseAcquire:
         self._has_news = np.zeros(shape[0], bool)
         """The blocks in which some thread knows more than the others."""
         self._block_fence, self._device_fence = np.full((2, *shape), None, object)
+        self._has_fenced = np.zeros(shape[0], bool)
+        """The blocks with a device-wide fence since their last barrier."""
+        self._fences_at_barrier: dict[int, Lanes] = {}
 
     def fence(self, mask: Mask, now: int, is_for_block: bool) -> None:
         self._flags.later(self._fence, mask, now, is_for_block, deepcopy(self._barriers))
@@ -129,6 +143,7 @@ class ReleaseAcquire:
         np.copyto(self._block_fence, passed, where=mask)
         if not is_for_block:
             np.copyto(self._device_fence, passed, where=mask)
+            self._has_fenced |= mask.any(axis=1)
 
     def _use_flags(
         self, region: Region, offsets: Lanes, now: int, reads: bool, writes: bool
@@ -147,9 +162,12 @@ class ReleaseAcquire:
                 is_covered = scope is not None and fence is self._device_fence[row, thread]
                 if writes and not (is_covered and region.space == "global"):
                     flag = flag or self._flags.by_place.setdefault((address, scope), Flag())
-                    flag.write(now, block, thread, fence)
+                    flag.write(now, block, thread, fence, self._fences_at_barrier.get(row))
 
     def _meet_in_blocks(self, met: Mask) -> None:
+        for row in np.flatnonzero(self._has_fenced & met.any(axis=1)).tolist():
+            self._fences_at_barrier[row] = self._device_fence[row].copy()
+            self._has_fenced[row] = False
         rows = self._has_news & met.any(axis=1)
         for row in np.flatnonzero(rows):
             _pool(self._known[row], slice(None))

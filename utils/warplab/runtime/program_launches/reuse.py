@@ -83,7 +83,7 @@ class _Contents:
         return (region := self.region()) is not None and memory.find(region.base) is region
 
     def note_held(self) -> None:
-        self.version = (region := self.region()) and region.version
+        self.version = region.version if (region := self.region()) else None
 
     def is_known_held(self) -> bool:
         return self.version is not None and self.version == getattr(self.region(), "version", None)

@@ -61,7 +61,7 @@ def scaled_product(call: Call, alpha: Any, a: Operand, b: Operand, beta: Any, c:
         problem = f"{call.name} is too large for the CPU: it would take {rough_duration(seconds)}"
         raise fault(TimeLimitError, problem, f"Use smaller matrices, or {MORE_TIME}.")
     # float64 holds every sum of products of int8, and unlike int32 it has a fast matmul.
-    wide = np.float64 if c.dtype in (np.float64, np.int32) else np.float32
+    wide: Any = np.float64 if c.dtype in (np.float64, np.int32) else np.float32
     result = np.zeros(c.shape, wide)
     if alpha and flops:
         result = wide(alpha) * _product(*(call.read(m).astype(wide) for m in (a, b)), flops=flops)
