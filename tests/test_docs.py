@@ -26,7 +26,8 @@ SUBCOMMANDS = PARSER._subparsers._group_actions[0].choices
 QUICK = {"init", "assign", "colab"}
 QUOTED_MESSAGES = {"warplab format 1", "warplab cannot start"}
 # So that no example escapes the tests under another name for its language.
-LANGUAGES = {"python", "sh", "text", "cpp", "json", "toml", "yaml", "powershell"}
+# A `py` block needs the emulated cuda device, and tests/runtime/torch_cuda runs it.
+LANGUAGES = {"py", "python", "sh", "text", "cpp", "json", "toml", "yaml", "powershell"}
 
 every_page = pytest.mark.parametrize("page", PAGES, ids=repr)
 
