@@ -26,8 +26,7 @@ SUBCOMMANDS = PARSER._subparsers._group_actions[0].choices
 QUICK = {"init", "assign", "colab"}
 QUOTED_MESSAGES = {"warplab format 1", "warplab cannot start"}
 # So that no example escapes the tests under another name for its language.
-# A `py` block needs the emulated cuda device, and tests/runtime/torch_cuda runs it.
-LANGUAGES = {"py", "python", "sh", "text", "cpp", "json", "toml", "yaml", "powershell"}
+LANGUAGES = {"python", "sh", "text", "cpp", "json", "toml", "yaml", "powershell"}
 
 every_page = pytest.mark.parametrize("page", PAGES, ids=repr)
 
@@ -94,7 +93,9 @@ def test_the_files_on_a_page_work_in_a_checkout_with_no_other_edit(page, tmp_pat
 
 @every_page
 def test_shell_examples_are_real_commands(page):
-    assert page.languages <= LANGUAGES
+    # That page's one `py` block needs the emulated cuda device. tests/runtime/torch_cuda runs it.
+    has_its_own_test = {"py"} if repr(page) == "docs/reference/libraries.md" else set()
+    assert page.languages <= LANGUAGES | has_its_own_test
     for example in page.examples("sh"):
         for words in commands_in(example.code):
             if words[0] == "make":

@@ -215,7 +215,7 @@ def test_a_program_and_its_child_have_the_device(tmp_path):
 
 def test_the_manuals_example(tmp_path, capsys):
     page = (Path(__file__).parents[3] / "docs/reference/libraries.md").read_text()
-    program, output = re.search(r"```py\n(.*?)```.*?```text\n(.*?)```", page, re.DOTALL).groups()
+    ((program, output),) = re.findall(r"```py\n(.*?)```.*?```text\n(.*?)```", page, re.DOTALL)
     (tmp_path / "square.py").write_text(program)
     runpy.run_path(str(tmp_path / "square.py"))
     assert capsys.readouterr().out == output
