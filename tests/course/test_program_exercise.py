@@ -106,6 +106,8 @@ def test_how_output_is_compared(wanted, printed, is_right):
 
 def test_status_files_advice_and_facts():
     assert on_runs(PLAIN, status=3).mistake == "The exit status is wrong."
+    crashed = on_runs(PLAIN, status=134, fault="it called abort()", fault_kind="CrashError")
+    assert crashed.mistake == "The program crashes."
     assert on_runs(PLAIN, status=-11).mistake == "The program crashes."
     assert on_runs(replace(PLAIN, output_file="out")).mistake == "It writes no file out."
     advised = replace(PLAIN, mistakes={"Copy it back.": lambda _: "sum = 0"})

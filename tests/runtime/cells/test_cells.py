@@ -71,8 +71,10 @@ def test_nvcc4jupyters_groups_and_defaults(screen, capsys):
     screen.run("header", '%%cuda_group_save -g shared -n "two.h"\nconst int TWO = 2;')
     main = '#include <cstdio>\n#include "two.h"\nint main() { printf("%d", BASE + TWO); abort(); }'
     screen.run("main", f"%%cuda_group_save --group g --name main.cu\n{main}")
-    with pytest.raises(wl.CellError, match="crashed"):
+    with pytest.raises(wl.CellError, match="status 134"):
         screen.run("run", '%cuda_group_run -g "g"')
+    printed = capsys.readouterr()
+    assert "42" in printed.out and "SIGABRT" in printed.err
     screen.run("delete", "%cuda_group_delete -g g")
     with pytest.raises(wl.CellError, match="the group 'g' has no source"):
         screen.run("run")

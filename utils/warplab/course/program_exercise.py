@@ -20,6 +20,7 @@ from warplab.definitions.cuda_cells import bare_code, has_main
 from warplab.errors import CompileError
 from warplab.runtime.cells.observing import FAILURES, Case, Orders, Run, observe
 from warplab.runtime.cells.program import Program, emulated_gpu
+from warplab.runtime.cudart.crashes import CrashError
 
 __all__ = ["FREES_ITS_MEMORY", "TIMES_WITH_EVENTS", "Case", "Fact", "ProgramExercise", "Run"]
 
@@ -132,7 +133,7 @@ class ProgramExercise:
             return Verdict(self.name, "failed", reasons)
         return Verdict(self.name, "passed", [right_in(len(cases))])
 
-    def _objections(self, cases: Sequence[Case], runs: Sequence[Run]) -> Iterator[list[str]]:
+    def _objections(self, cases: Sequence[Case], runs: Sequence[Run]) -> Iterator[Sequence[str]]:
         """Only the first is used, so each may count on those before it."""
         if runs[0].fault_kind == CompileError.__name__:
             yield [Diagnosis(f"CompileError: {runs[0].fault}", "The program does not compile.")]
@@ -244,6 +245,8 @@ def _last_words(run: Run) -> str:
 
 
 def _bad_ending(run: Run, seconds: float) -> Diagnosis | None:
+    if run.fault_kind == CrashError.__name__:
+        return Diagnosis(f"CrashError: {run.fault}", "The program crashes.")
     if run.fault:
         kind = KNOWN_EXCEPTIONS.get(run.fault_kind, Exception)
         return Diagnosis(f"{kind.__name__}: {run.fault}", mistake_of(kind))
@@ -269,7 +272,8 @@ def _unreported(call: str, run: Run) -> Diagnosis | None:
         )
         text = f"{opening} The program does not print that error. Check {how}, and print"
         return Diagnosis(f"{text} cudaGetErrorString of it.", f"A failed {call} is not reported.")
-    if run.fault or not (run.status > 0 or run.status == -signal.SIGABRT):
+    has_aborted = run.status in (-signal.SIGABRT, 128 + signal.SIGABRT)
+    if not has_aborted and (run.fault or run.status <= 0):
         text = f"{opening} The program prints it, and must then end with a status that is not 0."
         return Diagnosis(text, f"The program carries on after a failed {call}.")
     return None
