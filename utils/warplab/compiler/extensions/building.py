@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 from warplab.compiler.cache import cached_text
@@ -103,8 +103,10 @@ def build(extension: Extension, gpu: GPU, link: Link) -> tuple[Path, list[Unit]]
 
         @cache
         def finish(in_halves: bool) -> tuple[Path, list[Unit]]:
-            steps = compiler.halves if in_halves else compiler.whole
-            groups = list(pool.map(lambda each: steps(*each, len(cuda) == 1), cuda))
+            steps: Callable[[Path, str], list[Unit]] = (
+                partial(compiler.halves, is_alone=len(cuda) == 1) if in_halves else compiler.whole
+            )
+            groups = list(pool.map(lambda each: steps(each[0], each[1]), cuda))
             units = [*(each.result() for each in plain), *(u for group in groups for u in group)]
             return link(units), units
 
@@ -189,14 +191,14 @@ class _Compiler:
         is_light = not cached_text(("light", str(copy), flags), lacking)
         return Unit(_compile_host(copy, flags, is_light), source=source)
 
-    def whole(self, source: Path, text: str, is_alone: bool) -> list[Unit]:
+    def whole(self, source: Path, text: str) -> list[Unit]:
         flags = [*self._nvcc_flags, f"-Xcompiler=-iquote{source.parent}"]
         unit = compile_source(_copy(source, ".cu", "", text), self.architecture, flags)
         return [Unit(unit.folder, source=source)]
 
     def halves(self, source: Path, text: str, is_alone: bool) -> list[Unit]:
         if not _INCLUDES_MUCH.search(text):
-            return self.whole(source, text, is_alone)
+            return self.whole(source, text)
         if self._hides_device_code:
             raise CannotSplit(f"a flag with {self._hides_device_code[0]}")
         halves = split(text, is_alone)
@@ -224,8 +226,8 @@ def _compile_host(source: Path, flags: Sequence[str], with_torch: bool) -> Path:
     """Its object file's folder. `with_torch` includes PyTorch's usual headers, precompiled."""
 
     def produce(folder: Path) -> Inputs:
-        first = ["-include", _precompiled()] if with_torch else []
-        outputs = ["-MMD", "-MF", rule := folder / "rule", "-o", folder / "unit.o"]
+        first = ["-include", str(_precompiled())] if with_torch else []
+        outputs = ["-MMD", "-MF", str(rule := folder / "rule"), "-o", str(folder / "unit.o")]
         (folder / "unit.log").write_text(_gcc([*flags, *first, *outputs, "-c", source]), "utf-8")
         inputs = headers_read(source, rule.read_bytes(), flags)
         (folder / "own.json").write_text(json.dumps(inputs.own), "utf-8")

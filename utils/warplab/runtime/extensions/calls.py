@@ -46,9 +46,12 @@ class Calls(Loader):
         self._faults: dict[int, BaseException] = {}
         """For each thread, the one that is still to be raised."""
         self._stacks: dict[int, list[ExitStack]] = defaultdict(list)
-        super().__init__(lambda fault: self._faults.setdefault(threading.get_native_id(), fault))
+        super().__init__(self._keep_fault)
         self._pointers = Pointers()
         self.context.stage_pointers = partial(self._pointers.arguments, self.context)
+
+    def _keep_fault(self, fault: BaseException) -> None:
+        self._faults.setdefault(threading.get_native_id(), fault)
 
     def enter(self) -> None:
         if not current().is_emulated:

@@ -64,11 +64,11 @@ class _OnlyKernels(TorchDispatchMode):
         return False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, storages = func.overloadpacket.__name__, map(placement.storage_of, tensors_in(args))
+        name = func.overloadpacket.__name__
         needs_values = name == "_local_scalar_dense" or not (
             func.is_view or NO_WORK.fullmatch(name) or name.endswith("_like") or "new_" in name
         )
-        storages = [*storages, *map(placement.storage_of, tensors_in(kwargs))]
+        storages = map(placement.storage_of, tensors_in((args, kwargs)))
         if needs_values and any(array_behind(each) is not None for each in storages):
             problem = f"extension gives a device array to PyTorch's {name}."
             if is_recording():
