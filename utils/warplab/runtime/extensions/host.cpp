@@ -88,7 +88,17 @@ warplab::Guard::Guard() : outer(innermost), exceptions(std::uncaught_exceptions(
 
 warplab::Guard::~Guard() noexcept(false) {
     innermost = outer;
-    ask("leave", {std::uncaught_exceptions() > exceptions});
+    if (std::uncaught_exceptions() == exceptions) {
+        ask("leave", {false});
+        return;
+    }
+    // PyTorch leaves Python's error set while it throws, and a second throw would end the process.
+    py::gil_scoped_acquire lock;
+    py::error_scope kept;
+    try {
+        ask("leave", {true});
+    } catch (py::error_already_set&) {
+    }
 }
 
 void warplab::Guard::crashed() {
