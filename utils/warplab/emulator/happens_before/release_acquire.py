@@ -169,7 +169,7 @@ class ReleaseAcquire:
             self._fences_at_barrier[row] = self._device_fence[row].copy()
             self._has_fenced[row] = False
         rows = self._has_news & met.any(axis=1)
-        for row in np.flatnonzero(rows):
+        for row in np.flatnonzero(rows).tolist():
             _pool(self._known[row], slice(None))
         self._has_news &= ~rows
 

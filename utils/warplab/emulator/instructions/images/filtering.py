@@ -4,7 +4,6 @@ The rules are those of the programming guide's "Texture Fetching" and "Texture M
 """
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from functools import reduce
 
@@ -45,7 +44,7 @@ def taps(texture: Texture, point: Sequence[Lanes]) -> Iterator[tuple[list[Lanes]
     """For each texel: its indices, whether it is inside the border, and its weight."""
     for corner in itertools.product(*(_along(texture, *each) for each in enumerate(point))):
         indices, insides, weights = zip(*corner, strict=True)
-        yield list(indices), reduce(np.logical_and, insides), math.prod(weights)
+        yield list(indices), reduce(np.logical_and, insides), reduce(np.multiply, weights)
 
 
 def on_cube(x: Lanes, y: Lanes, z: Lanes) -> tuple[Lanes, list[Lanes]]:
