@@ -35,12 +35,18 @@ def imported(tree):
     return origins
 
 
+def is_data(target):
+    """The contents of an array, or the prototype of a C function."""
+    is_slice = isinstance(getattr(target, "slice", None), ast.Slice)
+    return is_slice or getattr(target, "attr", "") in ("argtypes", "restype")
+
+
 def self_patches(source, is_adapter=False):
     tree = ast.parse(source)
     origins = imported(tree)
     for node in ast.walk(tree):
         if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
-            if origins.get(root_of(node)) == "warplab":
+            if origins.get(root_of(node)) == "warplab" and not is_data(node):
                 yield ast.unparse(node)
         elif isinstance(node, ast.Call) and node.args:
             function = ast.unparse(node.func).rpartition("mock.")[2]

@@ -9,7 +9,7 @@ from warplab.runtime.cells.program import Program
 
 LARGER_PROBLEMS = {"programs.reglu_out": (exercises.reglu, [(700, 431), (300_007,)])}
 
-# Unlike the lab's, this has managed memory, a grid-stride loop and a tile of threads on y.
+# Unlike the lab's, this has managed memory, and one block whose threads lie along y.
 AVERAGE = r"""
 #include <cstdio>
 #include <cstdlib>
@@ -51,7 +51,11 @@ def test_another_honest_program_passes():
     ("old", "new", "words"),
     [
         ("sum / count", "sum / (2 * r + 1)", "At the two ends"),
-        ("OK(cudaGetLastError());", "", "cudaGetLastError"),
+        (
+            "cudaEventRecord(b); cudaDeviceSynchronize(); cudaEventElapsedTime(&ms, a, b);",
+            "cudaDeviceSynchronize(); cudaEventRecord(b); OK(cudaEventElapsedTime(&ms, a, b));",
+            "Call cudaEventSynchronize first",
+        ),
     ],
 )
 def test_a_slip_in_the_program_is_named(old, new, words):

@@ -178,6 +178,10 @@ void streams_and_events() {
         OK(cudaEventElapsedTime(stream == a ? &alone : &beside, start, stop));
     }
     EXPECT(beside == 0 && alone > 1.048 / 12.3 && alone < 0.12);
+    OK(cudaDeviceSynchronize());
+    OK(cudaEventRecord(stop));
+    EXPECT(cudaEventElapsedTime(&alone, start, stop) == cudaErrorNotReady);
+    cudaGetLastError();
     OK(cudaStreamSynchronize(b));
     raise_flag<<<1, 1>>>(&(*host = 0));
     while (!*(volatile int*)host) {}

@@ -241,7 +241,10 @@ def _own_stderr(run: Run) -> str:
 
 def _last_words(run: Run) -> str:
     lines = _own_stderr(run).strip().splitlines()
-    return f" Its last message is:\n  {lines[-1][:_SHOWN]}" if lines else ""
+    said = f" Its last message is:\n  {lines[-1][:_SHOWN]}" if lines else ""
+    # The stand-in explains each status that it gives, above the line of the call.
+    causes = re.findall(r"warplab: (.*\n  line .*)", run.stderr)
+    return said + "".join(f"\n{cause}" for cause in causes[-1:])
 
 
 def _bad_ending(run: Run, seconds: float) -> Diagnosis | None:
@@ -267,9 +270,7 @@ def _unreported(call: str, run: Run) -> Diagnosis | None:
     opening = f"The check made {call} number {run.failing + 1} fail, with the error {words!r}."
     printed = run.stdout + _own_stderr(run)
     if words not in printed and error.name not in printed:
-        how = (
-            "cudaGetLastError() after each launch" if call == "launch" else "what each one returns"
-        )
+        how = "what cudaGetLastError() returns after a launch" if call == "launch" else "its status"
         text = f"{opening} The program does not print that error. Check {how}, and print"
         return Diagnosis(f"{text} cudaGetErrorString of it.", f"A failed {call} is not reported.")
     has_aborted = run.status in (-signal.SIGABRT, 128 + signal.SIGABRT)

@@ -10,7 +10,7 @@ import numpy as np
 from warplab.course.budgets import COALESCED
 from warplab.course.goal import Goal
 from warplab.course.kernel_exercise import KernelExercise
-from warplab.course.problems import MANY_BLOCKS, Problem, floats
+from warplab.course.problems import MANY_BLOCKS, Formula, Problem, floats
 from warplab.course.program_exercise import (
     FREES_ITS_MEMORY,
     TIMES_WITH_EVENTS,
@@ -68,10 +68,10 @@ def _reglu(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def reglu(*shape: int) -> Problem:
-    mistakes = {
+    mistakes: dict[str, Formula] = {
         "The ReLU is missing.": np.multiply,
         "The ReLU is applied to `b`. It belongs to `a`.": lambda a, b: _reglu(b, a),
-        "The ReLU is applied to the product. Apply it to `a` alone.": lambda a, b: _reglu(a * b, 1),
+        "The ReLU belongs to `a`, and not to the product.": lambda a, b: np.maximum(a * b, 0),
     }
     inputs = [floats("a", *shape), floats("b", *shape)]
     return Problem(inputs, ArraySpec("out", shape, "float32"), _reglu, mistakes=mistakes)
