@@ -109,7 +109,7 @@ int main() {
 squares(stdin="4  1 2 3 -1.5")
 
 # %% [markdown]
-# The kernel is what you wrote in lab 08. It needs no `extern "C"`, because nobody looks it up by
+# The kernel is written as in lab 08. It needs no `extern "C"`, because nobody looks it up by
 # name. Everything in `main` runs on the host, and some of it is C++ that you have not met.
 #
 # | C++ | Meaning |
@@ -120,6 +120,7 @@ squares(stdin="4  1 2 3 -1.5")
 # | `scanf("%d", &n)` | reads an `int` from the input. `"%f"` reads a `float` |
 # | `printf("%g ", value)` | prints a number in place of `%g`. `"\n"` ends a line |
 # | `std::vector<float> h_x(n)` | `n` floats on the host. `h_x.data()` points to the first |
+# | `std::` | a *namespace*, here the standard library's. `::` is like the dot in `np.array` |
 # | `size_t` | an unsigned 64-bit integer, for sizes in bytes |
 #
 # The functions whose names start with `cuda` are the
@@ -129,7 +130,7 @@ squares(stdin="4  1 2 3 -1.5")
 # |:--|:--|
 # | `cuda.device_array(n, np.float32)` | `cudaMalloc(&d_x, bytes)` stores the address in `d_x` |
 # | `d_x.copy_to_device(x)` | `cudaMemcpy(to, from, bytes, cudaMemcpyHostToDevice)` |
-# | `kernel[grid, block](...)` | `kernel<<<grid, block>>>(...)`. For two sides, write `dim3(x, y)` |
+# | `kernel[grid, block](...)` | `kernel<<<grid, block>>>(...)`. A 2-D size is `dim3(x, y)` |
 # | `d_y.copy_to_host(y)` | `cudaMemcpy(to, from, bytes, cudaMemcpyDeviceToHost)` |
 # | `cuda.synchronize()` | `cudaDeviceSynchronize()`. `cudaMemcpy` also waits for earlier kernels |
 # | nothing: Python frees an unused array | `cudaFree(d_x)` |
@@ -159,7 +160,8 @@ except wl.CellError as error:
     print(error)
 
 # %% [markdown]
-# On a real GPU this program only crashes, with "Segmentation fault". The emulator names the line.
+# On a real GPU this program crashes, and says only "Segmentation fault". The emulator names
+# the line.
 #
 # ## Build
 #
@@ -243,8 +245,9 @@ wl.check("programs.five_steps", differences)
 #
 # Write the body of `check`. If the status is not `cudaSuccess`, it prints the line's number and
 # `cudaGetErrorString(status)`, and ends the program with `exit(1)`. Errors go to a separate output,
-# *stderr*, as in `fprintf(stderr, "line %d: %s\n", number, text)`. Then check the launch.
-# `wl.check` makes each allocation, copy and launch fail in turn, and reads what your program says.
+# *stderr*, as in `fprintf(stderr, "line %d: %s\n", number, text)`, where `%d` stands for an `int`
+# and `%s` for a text. Then check the launch. `wl.check` makes each allocation, copy and launch fail
+# in turn, and reads what your program says.
 
 # %%
 doubles = wl.cuda_cell(r"""%%cuda --name doubles --no-run
@@ -323,8 +326,11 @@ wl.check("programs.error_checks", doubles)
 # | `cudaEventElapsedTime(&ms, start, stop)` | stores the milliseconds between two in `float ms` |
 # | `cudaEventDestroy(start)` | frees an event |
 #
-# The second is the command line. If you declare `int main(int argc, char** argv)`, then `argv[1]`
-# is the first word after the program's name, and `argc` counts the words, the name included.
+# Record `stop` straight after the launch, and then wait for it. That wait replaces
+# `cudaDeviceSynchronize()`, which would add the host's delay to the time if it came before `stop`.
+#
+# The second tool is the command line. In `int main(int argc, char** argv)`, `argv` is an array of
+# `argc` words. `argv[0]` is the program's name, and `argv[1]` is its first argument.
 # `atoi(argv[1])`, from `<cstdlib>`, turns that word into an `int`.
 #
 # Now write a whole program to this specification.
@@ -456,11 +462,11 @@ if average_verdict.passed:
     print("$ nvcc", *words)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "average.cu").write_text(average.code)
-        subprocess.run([*wl.nvcc_command(), *words], cwd=folder, capture_output=True, check=True)
-        print("$ echo 4 1 2 6 7 | ./average 1")
-        run = subprocess.run(
-            ["./average", "1"], cwd=folder, input="4 1 2 6 7", capture_output=True, text=True
-        )
+        options = {"cwd": folder, "capture_output": True, "text": True}
+        run = subprocess.run([*wl.nvcc_command(), *words], **options)
+        if run.returncode == 0:
+            print(run.stderr + "$ echo 4 1 2 6 7 | ./average 1")
+            run = subprocess.run(["./average", "1"], input="4 1 2 6 7", **options)
     print(run.stdout + run.stderr + f"The exit status is {run.returncode}.")
 else:
     print("This cell builds your program once it passes.")
@@ -535,8 +541,8 @@ void multiply_by(torch::Tensor y, torch::Tensor x) {
 # | `torch::Tensor x` | the tensor that Python passed. Its elements are not copied |
 # | `x.numel()` | its number of elements |
 # | `x.data_ptr<float>()` | the pointer to its first element. It raises an error for another type |
-# | `<<<grid, block, 0, stream>>>` | bytes of dynamic shared memory, and the queue to launch in |
-# | `at::cuda::getCurrentCUDAStream()` | PyTorch's queue, which keeps your kernel in order |
+# | `<<<grid, block, 0, stream>>>` | 0 bytes of extra shared memory, and the *stream* |
+# | `at::cuda::getCurrentCUDAStream()` | the stream, or queue of GPU work, that PyTorch uses |
 # | `C10_CUDA_KERNEL_LAUNCH_CHECK()` | calls `cudaGetLastError()`, and raises a Python exception |
 #
 # `load_inline` builds the source and imports the result. `cpp_sources` declares the functions: each
@@ -580,7 +586,8 @@ print("The strides of a and a.T:", a.stride(), a.T.stride())
 #
 # The result is wrong, and nothing raised an error. `a.T` moves no data. It is the same memory with
 # other [strides](../docs/glossary.md#stride): for each dimension, the number of elements from one
-# index to the next. The kernel got only the pointer, so it read the elements in their stored order.
+# index to the next. (NumPy counts its strides in bytes.) The kernel got only the pointer, so it
+# read the elements in their stored order.
 #
 # A tensor whose elements are stored row after row, with no gaps, is called *contiguous*.
 # `x.is_contiguous()` tests that. `x.contiguous()` returns a contiguous copy, or `x` itself if it is
@@ -675,6 +682,10 @@ def not_written(*tensors):
 extension = build_extension()
 reglu_out = getattr(extension, "reglu_out", not_written)
 reglu = getattr(extension, "reglu", not_written)
+if extension is None:
+    print("build_extension does not return a module yet.")
+else:
+    print("The module has:", [name for name in dir(extension) if not name.startswith("_")])
 
 # %%
 reglu_verdict = wl.check("programs.reglu_out", reglu_out)
@@ -699,7 +710,7 @@ reglu_verdict
 # %% [markdown]
 # ### 6. A function that others can call
 #
-# Other people will pass your function any tensor at all. Add a second function to the same source,
+# Other people will not know what your kernel assumes. Add a second function to the same source,
 # below the first, and add it to your call of `load_inline`.
 #
 # ```cpp
@@ -707,8 +718,8 @@ reglu_verdict
 # ```
 #
 # It returns `relu(a) * b` in a new tensor, which `reglu_out` fills. It must be right for inputs
-# that are not contiguous, and for empty ones. It must raise an error if the shapes differ, or if an
-# input is not float32.
+# that are not contiguous, and for empty ones, although a launch with no blocks is an error. It must
+# raise an error if the shapes differ, or if an input is not float32.
 #
 # | C++ | Meaning |
 # |:--|:--|
@@ -771,4 +782,8 @@ summary
 # launch's third value. `programs.moving_average` checks this version too. Compare the global loads
 # of the two with `average(40, stdin=..., profile=True)`.
 #
-# Lab 20 turns a kernel into a PyTorch operator, through which a network can be trained.
+# A production extension does a little more than yours. It counts elements in `int64_t`, since an
+# `int` ends at about two billion. It selects the tensors' GPU with a `c10::cuda::CUDAGuard`. And it
+# treats NaN as PyTorch does: `torch.relu` keeps a NaN, but `fmaxf` turns it into 0. Your function
+# has no gradient either. Lab 20 turns a kernel into a PyTorch operator, through which a network
+# can be trained.

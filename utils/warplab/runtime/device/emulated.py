@@ -150,6 +150,16 @@ class EmulatedDevice:
             self.profiler = before
 
     @contextmanager
+    def launching_through(
+        self, runner: "Callable[[EmulatedDevice, KernelCall], None]"
+    ) -> Iterator[None]:
+        before, self.runner = self.runner, runner
+        try:
+            yield
+        finally:
+            self.runner = before
+
+    @contextmanager
     def within(self) -> Iterator[None]:
         """Copies to and from the host that stand in for work on the device, and are timed so."""
         before, self._is_within = self._is_within, True

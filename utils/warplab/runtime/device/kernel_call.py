@@ -83,7 +83,8 @@ def _sides(what: str, given: Any) -> Dim3:
         hint = ". To round up, use (n + threads - 1) // threads" if has_float else ""
         raise LaunchError(f"the {what} must be one to three whole numbers, not {given!r}{hint}")
     if min(sides) < 1:
-        hint = ". Was a division rounded down where it should round up?" if 0 in sides else ""
+        hint = ". Was a division rounded down where it should round up, or is the array empty?"
+        hint *= 0 in sides
         raise LaunchError(f"the {what} is {given!r}, and each side must be at least 1{hint}")
     x, y, z = [*map(int, sides), 1, 1][:3]
     return x, y, z

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Hashable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import lru_cache
 
 import numpy as np
@@ -49,7 +49,13 @@ class ProgramRunner:
 
     def install(self) -> None:
         """For the emulated GPU in use, and any that `wl.setup` makes later."""
-        whenever_emulating(lambda _: setattr(current().device, "runner", self))
+
+        def take_over(until_left: ExitStack) -> None:
+            device = current().device
+            assert device is not None
+            until_left.enter_context(device.launching_through(self))
+
+        whenever_emulating(take_over)
 
     def finish(self, status: int) -> int:
         """Print the profiles. Gives the exit status, in place of the program's own `status`."""
