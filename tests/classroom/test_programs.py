@@ -6,17 +6,22 @@ from pathlib import Path
 
 import pytest
 
+import warplab as wl
 from support.kernels import whole_program
 from support.kernels.whole_program import SOURCE
 from warplab.classroom.evidence import files, programs
 from warplab.classroom.evidence.collecting import collect
-from warplab.classroom.records import Notebook
+from warplab.classroom.job import grade_one
+from warplab.classroom.records import Limits, Notebook, Submission
 from warplab.classroom.sandbox.bubblewrap import find_isolation
 from warplab.classroom.settings.reading import load_assignment
+from warplab.classroom.student_assignment import StudentAssignment
 from warplab.classroom.submissions.reading import read_hand_ins
 from warplab.classroom.submissions.students import by_student, one_submission
 from warplab.cli import main
+from warplab.compiler.programs import nvcc
 from warplab.course.notebooks.source import LabSource, LabSourceError
+from warplab.errors import CompileError
 
 LAB = f'''# %% [markdown]
 # # 41 · Squares
@@ -158,3 +163,21 @@ def test_whose_each_bare_file_is(settings, tmp_path):
     assert cells == {"ada": [2], "b123": [9], "cy": [2], "d456": [2], "ed": [], "Fay Li": [2]}
     assert "ed.cu has no main function" in found[4].reason
     assert one_submission(tmp_path / "ada", "student", assignment).outcome == "graded"
+
+
+@pytest.mark.parametrize("has_nvcc", [True, False])
+def test_a_notebook_with_an_extension_gets_the_graders_nvcc_or_no_score(has_nvcc, monkeypatch):
+    code = f"""import subprocess, warplab as wl  # as torch.utils.cpp_extension does
+assert wl.nvcc_command() == {wl.nvcc_command()!r}
+subprocess.run([*wl.nvcc_command(), "--version"], check=True)
+wl.check("tiling.loads", lambda tile: 2 / tile)"""
+
+    def missing():
+        raise CompileError("nvcc is not installed.")
+
+    if not has_nvcc:
+        monkeypatch.setattr(nvcc, "compiler_versions", missing)
+    submission = Submission("a", "a", [Notebook("a.ipynb", "09", [code])])
+    result = grade_one(submission, StudentAssignment("T4", ("tiling.loads",)), Limits())
+    assert (result.outcome, result.notes) == ("graded", []) or not has_nvcc
+    assert (result.outcome == "machine error") == (not has_nvcc)

@@ -94,11 +94,24 @@ class _Job:
         originals = write_sealed_modules(scratch / _SEALED, assigned.exercises)
         orders = {"notebook": notebook, "evidence": str(evidence)}
         hidden = [*answer_folders(), *originals]
-        ending = self._run("collect", scratch, assigned, orders, self.limits, hidden=hidden)
+        nvcc = None
+        if any("cpp_extension" in code for code in notebook.code):
+            nvcc = self._nvcc(scratch, f"{label}The notebook's extension cannot be built")
+        ending = self._run("collect", scratch, assigned, orders, self.limits, (), hidden, nvcc)
         self._note_trouble(ending, f"{label}The notebook")
         _keep_only_plain_files(scratch, evidence)
         self._run_programs(evidence, label)
         self._score(evidence, label)
+
+    def _nvcc(self, scratch: Path, otherwise: str) -> Path | None:
+        """Prepare a scratch folder for builds. Missing compilers are no fault of the student's."""
+        try:
+            nvcc = observing.require_compilers()
+        except MachineError as error:
+            self.troubles.insert(0, ("machine error", f"{otherwise}: {error}"))
+            return None
+        share_stand_in(scratch)
+        return nvcc
 
     def _run_programs(self, evidence: Path, label: str) -> None:
         """Each in a sandbox of its own, which has the inputs, and neither checks nor evidence."""
@@ -106,17 +119,13 @@ class _Job:
         (evidence / programs.RUNS_FOLDER).mkdir()
         deadline = time.monotonic() + self.limits.seconds
         for name, orders, place in programs.to_run(evidence, self.assigned):
-            try:
-                nvcc = observing.require_compilers()
-            except MachineError as error:
-                self.troubles.insert(0, ("machine error", f"{label}{name} was not run: {error}"))
-                return
             scratch = self.sandbox.new_scratch()
+            if not (nvcc := self._nvcc(scratch, f"{label}{name} was not run")):
+                return
             if self.assigned.gpu_file and orders.gpu == self.assigned.gpu:
                 (gpu := scratch / "gpu.toml").write_text(self.assigned.gpu_file, "utf-8")
                 orders = replace(orders, gpu=str(gpu))
             orders.write(scratch)
-            share_stand_in(scratch)
             ending = self.sandbox.run(
                 ["-m", observing.__name__, str(scratch)],
                 scratch,
@@ -185,6 +194,7 @@ class _Job:
         limits: Limits,
         readable: Sequence[Path] = (),
         hidden: Sequence[Path] = (),
+        nvcc: Path | None = None,
     ) -> Ending:
         orders_file = scratch / "orders.json"
         if assigned.gpu_file:
@@ -192,6 +202,8 @@ class _Job:
             assigned = replace(assigned, gpu=str(gpu))
         orders_file.write_text(as_json({**orders, "assigned": assigned}))
         variables = {"WARPLAB_GPU": assigned.gpu, "WARPLAB_SEALED_CHECKS": str(scratch / _SEALED)}
+        if nvcc:
+            variables["WARPLAB_NVCC"], readable = str(nvcc), [*readable, *toolkit_paths(nvcc)]
         return self.sandbox.run(
             ["-c", job_steps.PROGRAM, step, str(orders_file)],
             scratch,
