@@ -27,6 +27,7 @@ def parse(line):
         ("a.cu --threads=8", "", "--threads=8"),
         ("a.cu -m 64", "", "-m 64"),
         ("a.cu -L 128", "", "-L 128"),
+        ("a.cu -Llib -lmine 3", "-L=lib -l=mine", "3"),
         ("a.cu -v", "", "-v"),
         ("a.cu -lmine -w -- -g -- b.c", "-l=mine -w", "-g -- b.c"),
     ],

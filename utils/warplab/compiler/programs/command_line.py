@@ -89,6 +89,7 @@ def parse(words: Sequence[str]) -> CommandLine:
         word, must_be_ours = rest[0], is_divided or not command.sources
         if flag := read_flag(rest):
             name, value, count = flag
+            must_be_ours |= name == "l" and bool(command.values("L"))
             if not (must_be_ours or _is_plainly_for_nvcc(name, value, count)):
                 break
             _add(command, word, name, value)
