@@ -575,9 +575,9 @@ out
 # Now give it `a.T`, the transpose of `a`, and compare the result with PyTorch's own.
 
 # %%
-out = torch.empty(3, 2)
-steps.relu_out(a.T, out)
-print("The extension:", out.tolist())
+result = torch.empty(3, 2)
+steps.relu_out(a.T, result)
+print("The extension:", result.tolist())
 print("PyTorch:      ", torch.relu(a.T).tolist())
 print("The strides of a and a.T:", a.stride(), a.T.stride())
 

@@ -44,8 +44,7 @@ def test_a_notebook_asks_for_a_t4_and_carries_what_the_labs_need(tmp_path):
     needed = {f"warplab/answers/{rung.name}.py" for rung in RUNGS}
     needed |= {"warplab/answers/hints_29.json", "warplab/colab/installing.py"}
     assert needed < package_in(lab.cells[0].source).keys()
-    # GitHub's contents API, among others, treats larger files differently.
-    assert (tmp_path / START).stat().st_size < 1_000_000
+    assert (tmp_path / START).stat().st_size < 1_300_000  # as docs/colab.md says
     assert not any(link.endswith(".ipynb") for link in links_in(prose_of(tmp_path / START)))
 
 

@@ -9,8 +9,6 @@ from importlib import metadata
 from pathlib import Path
 from types import SimpleNamespace
 
-import packaging
-import pip
 import pytest
 from packaging.requirements import Requirement
 
@@ -82,8 +80,9 @@ def test_it_stops_at_a_failure_installs_without_a_restart_and_then_does_nothing(
 ):
     venv.create(tmp_path / "machine", symlinks=True)
     (site,) = tmp_path.glob("machine/lib/*/site-packages")
-    for library in (pip, packaging):
-        (site / library.__name__).symlink_to(Path(library.__file__).parent)
+    # Not by importing pip, after which setuptools, and so PyTorch's extensions, cannot load.
+    for library in ("pip", "packaging"):
+        (site / library).symlink_to(metadata.distribution(library).locate_file(library))
     (site / "loaded.py").touch()
     (site / "loaded-1.dist-info").mkdir()
     (site / "loaded-1.dist-info/METADATA").write_text("Name: loaded\nVersion: 1\n")

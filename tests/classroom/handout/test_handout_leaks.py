@@ -17,6 +17,7 @@ from warplab.course.catalogue import COURSE
 from warplab.course.checking.hints import LEFT_OUT
 from warplab.course.ladder import RUNGS
 from warplab.course.notebooks.source import LabSource
+from warplab.definitions.cuda_cells import as_python
 
 
 @pytest.fixture(autouse=True)
@@ -83,7 +84,7 @@ def test_no_later_lab_starts_from_a_set_answer():
         in_the_course |= {name[:2] for answer in earlier if answer in published}
         assert "warplab.answers" not in given and "twin_kernel" not in given
 
-        for code in (cell.text for cell in cells if cell.kind == "code"):
+        for code in (as_python(cell.text) for cell in cells if cell.kind == "code"):
             guarded = (s for s in ast.parse(code).body if ast.unparse(s).startswith("if PASTED"))
             assert not any("wl.check(" in ast.unparse(statement) for statement in guarded), name
     assert in_the_course >= {"07", "08", "09", "11", "12", "13", "14", "15", "29"}

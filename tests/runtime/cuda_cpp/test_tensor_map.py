@@ -54,7 +54,8 @@ def test_maps_and_pointers_are_not_mixed_up():
     fault(wl.LaunchError, lambda: TAKES_MAP((1,), (1,), (X,)), "Pass wl.tensor_map")
     arguments = (wl.tensor_map(X, (8, 8)),)
     fault(wl.LaunchError, lambda: cpp("", "int* x")((1,), (1,), arguments), "__grid_constant__")
-    fault(wl.CompileError, cpp("", "CUtensorMap map").compile, DECLARED)
+    fault(wl.CompileError, cpp("", "CUtensorMap map").compile, "#include <cuda.h>")
+    cpp("", "const __grid_constant__ CUtensorMap map", "#include <cuda.h>").compile()
 
 
 def test_hopper_is_compiled_for_with_its_own_instructions():

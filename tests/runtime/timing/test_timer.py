@@ -111,8 +111,8 @@ def test_the_clock_is_that_of_the_gpu_at_work(gpu):
     assert clock_during(1e-3) == (None, None)
 
 
-def test_the_delay_ends_even_if_the_gpus_timer_stands_still():
-    """As the emulator's does."""
+def test_the_delay_ends_even_if_the_gpus_timer_stands_still(monkeypatch):
+    monkeypatch.setattr("warplab.emulator.state.time_registers.FIRST_STEP", 0)
     short, long = (wl.profile(timer_kernels.delay, s).counters for s in (1e-5, 1e-4))
     assert 5 < long["warp_instructions"] / short["warp_instructions"] < 11
     assert not long["global_load_requests"] and not long["global_store_requests"]

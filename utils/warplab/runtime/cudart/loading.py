@@ -2,6 +2,7 @@
 
 import contextvars
 import ctypes
+import resource
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -20,6 +21,8 @@ from warplab.runtime.cudart.status import mention_unchecked, report_unchecked
 from warplab.runtime.device.call_site import cpp_caller
 
 __all__ = ["Loader", "libc"]
+
+MAX_STACK_BYTES = 512 * 2**20
 
 _Handler = ctypes.CFUNCTYPE(
     ctypes.c_int, ctypes.c_char_p, ctypes.POINTER(ctypes.c_int64), ctypes.c_int
@@ -50,6 +53,10 @@ class Loader:
     """The stand-in is loaded once, so a process has one of these."""
 
     def __init__(self, on_fault: Callable[[BaseException], None]) -> None:
+        # GNU make can leave the stack unlimited. An endless recursion would then take all memory.
+        soft, hard = resource.getrlimit(resource.RLIMIT_STACK)
+        if soft == resource.RLIM_INFINITY:
+            resource.setrlimit(resource.RLIMIT_STACK, (MAX_STACK_BYTES, hard))
         stand_in = ctypes.CDLL(str(stand_in_path()))
         stand_in.warplab_room_at.restype = ctypes.c_int64
         stand_in.warplab_room_at.argtypes = [ctypes.c_int64] * 2

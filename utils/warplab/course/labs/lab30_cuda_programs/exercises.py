@@ -188,7 +188,7 @@ EXERCISES = [
     ),
     KernelExercise(
         "programs.reglu_out",
-        [reglu(32, 64), reglu(37, 51), reglu(1), reglu(MANY_BLOCKS)],
+        [reglu(2048), reglu(37, 51), reglu(3, 5, 41), reglu(1), reglu(MANY_BLOCKS)],
         [COALESCED],
         is_one_launch=True,
     ),
