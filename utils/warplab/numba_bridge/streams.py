@@ -70,11 +70,7 @@ class Event:
 
     def query(self) -> bool:
         """No at first, so that it is no wait. Then yes, since polling takes time too."""
-        known = self._clock.order.host
-        is_pending = self._time > self._clock.host or any(
-            count > known.get(stream, 0) for stream, count in self._progress.items()
-        )
-        if is_pending and not self._has_said_no:
+        if self._clock.is_pending(self._time, self._progress) and not self._has_said_no:
             self._has_said_no = True
             return False
         self.synchronize()

@@ -141,17 +141,13 @@ def _wait_for(context: Context, time: int, progress: Progress) -> None:
     context.device.clock.order.wait_for(progress)
 
 
-def _is_pending(context: Context, time: int, progress: Progress) -> bool:
-    clock = context.device.clock
-    return time > clock.host or any(
-        count > clock.order.host.get(stream, 0) for stream, count in progress.items()
-    )
-
-
 def _query(context: Context, handle: int, time: int, progress: Progress) -> int:
     """No at first, so that it is no wait. Then yes, since polling takes time too."""
     state = time, dict(progress)
-    if _is_pending(context, time, progress) and context.settings.get(("queried", handle)) != state:
+    if (
+        context.device.clock.is_pending(time, progress)
+        and context.settings.get(("queried", handle)) != state
+    ):
         context.settings["queried", handle] = state
         return int(cudaError_t.cudaErrorNotReady)
     _wait_for(context, time, progress)
@@ -257,7 +253,7 @@ def elapsed_time(context: Context, result: int, first: int, second: int) -> None
         raise CudaError(bad_handle, "an event has no time until cudaEventRecord is called")
     if (start.flags | end.flags) & DISABLE_TIMING:
         raise CudaError(bad_handle, "an event was made with cudaEventDisableTiming")
-    if any(_is_pending(context, each.time or 0, each.progress) for each in (start, end)):
+    if any(clock.is_pending(each.time or 0, each.progress) for each in (start, end)):
         cause = "the GPU has not reached the event yet. Call cudaEventSynchronize first"
         raise CudaError(cudaError_t.cudaErrorNotReady, cause)
     store(result, clock.milliseconds_between(start.time, end.time), ctypes.c_float)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from warplab.errors import LaunchError
 from warplab.hardware import GPU
 from warplab.model.constants import COPY_SECONDS, PAGEABLE_SHARE
-from warplab.runtime.device.stream_order import StreamOrder
+from warplab.runtime.device.stream_order import Progress, StreamOrder
 
 TICKS_PER_SECOND = 10**15
 """Times are whole ticks, so that an interval does not depend on when it began."""
@@ -88,6 +88,11 @@ class Clock:
 
     def wait_until(self, time: int) -> None:
         self.host = max(self.host, time)
+
+    def is_pending(self, time: int, progress: Progress) -> bool:
+        """Whether the host has yet to wait for this point in the streams' work."""
+        known = self.order.host
+        return time > self.host or any(n > known.get(stream, 0) for stream, n in progress.items())
 
     def synchronize(self, stream: int = 0) -> int:
         self.wait_until(self.queue(stream, 0))
